@@ -40,6 +40,7 @@ enum IssueOrderField { CREATED_AT }
 enum OrderDirection { ASC, DESC }
 input IssueOrder { field: IssueOrderField!, direction: OrderDirection! }
 type Repository {
+  sshUrl: String!
   id: ID!, databaseId: Int, name: String!, owner: RepositoryOwner!, description: String
   parent: Repository, defaultBranchRef: Ref, viewerPermission: String
   hasIssuesEnabled: Boolean!, hasWikiEnabled: Boolean!
@@ -292,6 +293,7 @@ class GitHub:
 
         switches = "hasIssuesEnabled hasWikiEnabled mergeCommitAllowed rebaseMergeAllowed"
         about = dict.fromkeys([*switches.split(), "squashMergeAllowed"], True)
+        about["sshUrl"] = f"git@{HOST}:{whole}.git"
         about |= {"id": whole, "name": name, "owner": user(owner), "pullRequests": pulls}
         return about | {"defaultBranchRef": {"name": "main"}, "viewerPermission": "WRITE"}
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -67,7 +68,8 @@ async def test_the_receipt_has_the_whole_tree_of_sessions_and_no_secret(
     answer = f"Correct the answer for @octocat\n\nSee {project}/answer, @org/team <!-- {TOKEN}"
     model.script(bash("echo 42 > answer"), call("agent", task="<child>"), say(answer))
     options = {"mode": "auto", "worktree": True, "until": CHECK, "protect": "other"}
-    assert (await (run := await start(**options)).wait()).status == "waiting"
+    run = await start(**options)
+    assert (await run.wait()).status == "waiting"
     await run.session.answer("allow")
     result = await (await runner.resume("s")).wait()
     assert result.status == "completed"
@@ -123,7 +125,7 @@ async def test_the_users_unpushed_commits_stay_at_home(github, work, project):
 async def test_work_that_needs_unpushed_commits_waits_for_them(github, work, project, needed):
     commit(project, "Private", **needed)
     session = await work(until=f"test -e {next(iter(needed))}")
-    with pytest.raises(TreadleError, match="builds on commits of yours|test -e notes"):
+    with pytest.raises(TreadleError, match=r"builds on commits of yours|test -e notes"):
         await session.pull_request()
     assert not github.pushes()
     git(project, "push")
@@ -268,3 +270,53 @@ async def test_a_push_that_the_remote_refused_is_made_later_with_the_same_commit
         await session.pull_request()
     (github.remote / "refuse-pre").unlink()
     assert [(await session.pull_request()).commit] == github.pushes()
+
+
+def hook(project, name, script):
+    (path := project / ".git/hooks" / name).parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+async def test_what_is_pushed_has_been_through_the_hooks_and_is_signed(
+    github, work, project, tmp_path
+):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"])
+    signing = {"gpg.format": "ssh", "user.signingKey": tmp_path / "key", "commit.gpgSign": "true"}
+    for setting in signing.items():
+        git(project, "config", *setting)
+    hook(project, "pre-commit", "echo tidy >> answer; git add answer")
+    hook(project, "commit-msg", 'printf "\\nReviewed: no\\n" >> "$1"')
+    session = await work()
+    await session.pull_request()
+    pushed = git(github.remote, "cat-file", "commit", "treadle/s")
+    assert "gpgsig" in pushed and pushed.endswith("Reviewed: no")
+    assert git(github.remote, "show", "treadle/s:answer") == "42\ntidy"
+    assert f"**Verified** on tree `{pushed.split()[1]}`" in github.pulls[0]["body"]
+    assert (await session.pull_request()).status == "unchanged"
+
+
+async def test_the_pre_push_hook_sees_the_commit_and_can_refuse_it(github, work, project, tmp_path):
+    script = f"""touch {tmp_path}/escaped; read mine commit theirs before
+    test "$1 $theirs $commit" = "origin refs/heads/treadle/s $(git rev-parse HEAD)" || exit 9
+    ! grep 42 answer"""
+    hook(project, "pre-push", script)
+    session = await work()
+    with pytest.raises(TreadleError, match=r"pre-push hook refused the commit \(exit status 1\)"):
+        await session.pull_request(force=True)
+    assert not github.pushes()
+    await work("echo 43 > answer")
+    assert [(await session.pull_request()).commit] == github.pushes()
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+async def test_large_files_reach_the_remote(github, work, project):
+    git(project, "lfs", "install", "--local")
+    git(project, "config", "lfs.url", f"file://{github.remote}")
+    commit(project, "Track data", **{".gitattributes": "*.bin filter=lfs -text\n"})
+    git(project, "push")
+    await (await work("echo 42 > answer; echo large > data.bin")).pull_request()
+    assert "oid sha256:" in git(github.remote, "show", "treadle/s:data.bin")
+    stored = [path for path in (github.remote / "lfs/objects").rglob("*") if path.is_file()]
+    assert [path.read_text() for path in stored] == ["large\n"]

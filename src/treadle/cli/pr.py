@@ -4,15 +4,18 @@ from typing import Any
 
 import click
 
+from treadle.cli.changes import chosen, session_argument
 from treadle.cli.common import json_flag, print_json, tell, with_runtime
-from treadle.client import queries
-from treadle.client.session import Session
+from treadle.cli.questions import at_terminal
+from treadle.client.pull_request import pull_request
 from treadle.core.text import visible
+from treadle.pull_requests.publish import Request
 from treadle.runtime.runtime import Runtime
+from treadle.work.request import Audience
 
 
 @click.command()
-@click.argument("session", required=False)
+@session_argument
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
 @click.option(
     "--follow",
@@ -20,16 +23,21 @@ from treadle.runtime.runtime import Runtime
     help="Give the session its failed checks and its comments, and push each verified fix.",
 )
 @click.option("--base", metavar="BRANCH", help="The branch to merge into. By default, yours.")
-@click.option("--force", is_flag=True, help="Push work that has failed or was stopped.")
+@click.option(
+    "--force", is_flag=True, help="Run no check, and push a failed or stopped run's work."
+)
 @json_flag
 @with_runtime
-async def pr(runtime: Runtime, session: str | None, as_json: bool, **request: Any) -> None:
+async def pr(
+    runtime: Runtime, session: str | None, follow: bool, as_json: bool, **request: Any
+) -> None:
     """Push a session's branch, and open its pull request with gh.
 
     With no SESSION, this directory's latest. After more work, it updates the same pull request.
     """
-    id = await queries.latest(runtime, ".") if session is None else session
-    done = await Session(runtime, id).pull_request(**request)
+    id, attended = await chosen(runtime, session), at_terminal()
+    audience = Audience(attended, prompts=attended, show=tell)
+    done = await pull_request(runtime, id, Request(**request), follow=follow, to=audience)
     if as_json:
         return print_json(done)
     tell(str(done), *done.notices)

@@ -25,7 +25,7 @@ from treadle.loops.recipes.build_loop import credential_denials
 from treadle.loops.schedule import Every
 from treadle.loops.tables import Firing
 from treadle.pull_requests import PUBLICATION, SEEN, Publication, records
-from treadle.pull_requests.commits import advance_branch, merge_of_others, tree_of
+from treadle.pull_requests.commits import advance_branch, merge_of_others
 from treadle.pull_requests.feedback import Feedback, read_feedback
 from treadle.pull_requests.forge import ForgeError, is_outage
 from treadle.pull_requests.publish import Published, Request, forge_of, own_branch, publish
@@ -46,8 +46,10 @@ from treadle.store.findings import latest, new_alert, select
 from treadle.store.sessions import TEAM, SessionRow
 from treadle.util.files import digest
 from treadle.util.redaction import Redactor
+from treadle.work.candidate import tree_of
 from treadle.work.history import read_history
 from treadle.work.state import Work, describe_work
+from treadle.work.trial import as_options
 from treadle.workspace.git import open_checkout
 from treadle.workspace.worktrees.merging import Conflict
 
@@ -242,7 +244,7 @@ class _Look(NamedTuple):
         reason = f"it is {work.text}"
         is_pushed = self.publication.has(work.tree)
         if is_pushed or (work.state == "verified" and work.run_status == "completed"):
-            request = Request(expect=work.version, unattended=True)
+            request = Request(expect=work.version, unreviewed=True)
             try:
                 return str(await publish(self.runtime, id, self.environment, request))
             except (SessionBusy, Settled, ForgeError):
@@ -251,7 +253,7 @@ class _Look(NamedTuple):
                 if is_outage(error):
                     raise
                 reason = error.message
-        elif self.row.status == "failed":
+        elif self.row.status == "failed" and self.row.detached:
             # The inbox has the run's own alert.
             return ""
         how = f"`treadle diff {id}` shows the work, and `treadle pr {id}` pushes it."
@@ -345,9 +347,7 @@ class _Look(NamedTuple):
         # The daemon's variables may name another model.
         options = opt.merged(opt.carried_over(self.row.settings), {"preflight": False})
         if terms:
-            given = {"until": terms.until, "goal": terms.goal, "protect": terms.protect}
-            given = {name: value for name, value in given.items() if value}
-            options |= opt.validate_options(given | {"check_timeout": terms.seconds}, "the checks")
+            options |= opt.validate_options(as_options(terms), "the checks")
         return opt.merged(options, opt.validate_options(self.loop.options, "the loop"))
 
 

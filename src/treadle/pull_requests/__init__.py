@@ -16,16 +16,11 @@ class Destination(Value, frozen=True):
 
 class Push(Value, frozen=True):
     commit: str
-    # The tree of the work that it was made from, and that tree without the user's own commits.
-    work: str
-    public: str
-    # The session's branch at that time, and the last commits in it that were not the session's.
-    tip: str
-    starts: tuple[str, ...]
+    # The session's branch moves to the commit, so this is the work's tree too.
+    tree: str
     # The number of the session's latest run.
-    run: int = 0
-    # The refusal that `--force` overrode.
-    forced: str = ""
+    run: int
+    forced: bool = False
 
 
 class Publication(Value, frozen=True):
@@ -52,7 +47,7 @@ class Publication(Value, frozen=True):
 
     def has(self, work: str) -> bool:
         """Whether the remote's branch has all of this tree of the work."""
-        return bool(work and self.pushes) and work in (self.pushes[-1].work, self.taken_in)
+        return bool(work and self.pushes) and work in (self.pushes[-1].tree, self.taken_in)
 
     @property
     def head(self) -> str:

@@ -2,7 +2,7 @@
 
 Each push adds one commit on top of what the remote has, so nothing is ever force-pushed, and no
 history of the run's choosing is published. Two merges give its tree. The first takes out the
-user's own commits that the base lacks. The second puts what has changed since the last push onto
+user's own commits that the remote lacks. The second puts what has changed since the last push onto
 the remote's branch, where others may have added theirs.
 """
 
@@ -10,89 +10,82 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.core.errors import UsageError
-from treadle.pull_requests import Publication, Push
+from treadle.pull_requests import Publication
+from treadle.work.candidate import tree_of
 from treadle.work.message import commit_message
-from treadle.workspace.git import Git, GitError
+from treadle.workspace.git import Git
 from treadle.workspace.worktrees.merging import Conflict, merged_tree
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.message import from_paths
+
+
+class Ancestry(NamedTuple):
+    """How a session's branch stands to the remote."""
+
+    # The remote's commits. There is no head before the first push.
+    base: str
+    head: str | None
+    # The last commit that the branch shares with the base.
+    shared: str
+    # All that is on the remote, or was.
+    public: tuple[str, ...]
+    # The last of the user's own commits in the branch that are not public, and all their subjects.
+    private: tuple[str, ...]
+    left_out: list[str]
 
 
 class NextCommit(NamedTuple):
     tree: str
     parents: tuple[str, ...]
     message: str
-    # All but its `commit`, which is still to be made.
-    push: Push
-    # The user's own commits that it leaves out, each with its subject.
-    left_out: list[str]
 
 
-def next_commit(
+def find_ancestry(
     git: Git, worktree: Worktree, publication: Publication, base: str, head: str | None
-) -> NextCommit:
-    """`base` and `head` are the remote's commits. There is no head before the first push."""
-    where, tip = publication.destination, git.text("rev-parse", worktree.ref)
-    if not (shared := git.text("merge-base", base, tip, ok=(0, 1))):
+) -> Ancestry:
+    where = publication.destination
+    if not (shared := git.text("merge-base", base, worktree.ref, ok=(0, 1))):
         raise UsageError(
             f"{worktree.branch} has no history in common with {where.remote}'s {where.base}",
             "Name another branch with --base, or fetch the rest of a shallow clone.",
         )
-    starts = _starts(git, worktree, publication, shared)
-    work = public = tree_of(git, tip)
-    left_out = []
-    for start in starts:
-        private = (start, f"^{base}", *([f"^{head}"] if head else []))
-        if subjects := git.fields("log", "-z", "--no-show-signature", "--format=%h %s", *private):
-            left_out += subjects
-            public, conflicts = _merge(git, start, git.text("merge-base", start, base), public)
-            if conflicts:
-                raise Conflict(
-                    f"the work builds on commits of yours that {where.remote}'s {where.base} lacks",
-                    conflicts,
-                    "Nothing was pushed. Push those first, or name a branch that has them with "
-                    "--base.",
-                )
-    tree, parents = public, tuple[str, ...]([shared])
-    if head or publication.merged:
-        parent = head or base
-        tree, conflicts = _merge(git, _common(git, worktree, publication, parent), parent, public)
+    public = tuple(filter(None, (base, head, _last_pushed(git, publication))))
+    users = git.text("merge-base", "--all", worktree.ref, shared, *_users_commits(git, worktree))
+    private = tuple(
+        each for each in users.split() if not any(git.is_ancestor(each, at) for at in public)
+    )
+    listing = ("log", "-z", "--no-show-signature", "--format=%h %s", *private, "--not", *public)
+    return Ancestry(base, head, shared, public, private, git.fields(*listing) if private else [])
+
+
+def next_commit(
+    git: Git, worktree: Worktree, publication: Publication, ancestry: Ancestry, tree: str
+) -> NextCommit:
+    """`tree` is the work's, as the user's filters have left it."""
+    where, shared = publication.destination, ancestry.shared
+    for commit in ancestry.private:
+        before = git.text("merge-base", commit, *ancestry.public)
+        tree, conflicts = _merge(git, commit, before, tree)
         if conflicts:
-            raise _both_changed(worktree, publication, conflicts, in_base=head is None)
-        parents = (parent,) if git.is_ancestor(shared, parent) else (parent, shared)
-    last = publication.last
-    told = [*starts, *parents, *([last.tip] if last and git.commit_id(last.tip) else [])]
-    message = _message(git, told, tip) or from_paths(list(git.tree_changes(parents[0], tree)))
-    return NextCommit(tree, parents, message, Push("", work, public, tip, starts), left_out)
-
-
-def _starts(git: Git, worktree: Worktree, publication: Publication, shared: str) -> tuple[str, ...]:
-    """Returns the last commits of the session's branch that are the user's or the remote's."""
-    theirs = (shared, *_users_commits(git, worktree))
-    starts = tuple(git.text("merge-base", "--all", worktree.ref, *theirs).split())
-    for push in reversed(publication.pushes):
-        # The user has also merged the work at home, and leaving it out would take it back.
-        if starts == (push.tip,):
-            return push.starts
-        is_inside = git.commit_id(push.tip) and any(git.is_ancestor(push.tip, s) for s in starts)
-        if is_inside and not git.is_ancestor(push.tip, shared):
-            raise UsageError(
-                "the pull request's work is also merged into your checkout, among your own commits",
-                "Nothing was pushed. Push your branch, which has it all.",
+            raise Conflict(
+                f"the work builds on commits of yours that {where.remote}'s {where.base} lacks",
+                conflicts,
+                "Nothing was pushed. Push those first, or name a branch that has them with --base.",
             )
-    return starts
-
-
-def _message(git: Git, told: list[str], tip: str) -> str:
-    """Returns one message for the commits that none of `told` has, or "" if there are none."""
-    parents = (word for commit in dict.fromkeys(told) for word in ("-p", commit))
-    known = git.text("commit-tree", tree_of(git, tip), *parents, "-m", "Scratch")
-    is_new = git.text("rev-list", "-1", "--no-merges", f"{known}..{tip}")
-    return commit_message(git, known, tip) if is_new else ""
+    parent = ancestry.head or (ancestry.base if publication.merged else shared)
+    if ancestry.head or publication.merged:
+        tree, conflicts = _merge(git, _common(git, worktree, publication, parent), parent, tree)
+        if conflicts:
+            raise _both_changed(worktree, publication, conflicts, in_base=not ancestry.head)
+    parents = (parent,) if git.is_ancestor(shared, parent) else (parent, shared)
+    known = _scratch(git, tree, *ancestry.public, *ancestry.private)
+    if git.text("rev-list", "-1", "--no-merges", f"{known}..{worktree.ref}"):
+        return NextCommit(tree, parents, commit_message(git, known, worktree.ref))
+    return NextCommit(tree, parents, from_paths(list(git.tree_changes(parent, tree))))
 
 
 def merge_of_others(worktree: Worktree, publication: Publication, head: str) -> str | None:
-    """Makes a commit on top of the session's branch with what others have pushed, if anything."""
+    """Returns a commit on top of the session's branch with what others have pushed, if anything."""
     with worktree.git(worktree.origin) as git:
         tip, common = git.text("rev-parse", worktree.ref), _common(git, worktree, publication, head)
         tree, conflicts = _merge(git, common, tip, head)
@@ -109,10 +102,6 @@ def advance_branch(worktree: Worktree, commit: str) -> None:
         git.run("merge", "--quiet", "--ff-only", commit)
 
 
-def tree_of(git: Git, commit: str) -> str:
-    return git.text("rev-parse", f"{commit}^{{tree}}")
-
-
 def _users_commits(git: Git, worktree: Worktree) -> list[str]:
     """Returns what the user has checked out now, and what the work began from."""
     # A fork begins from its origin's work.
@@ -124,27 +113,28 @@ def _users_commits(git: Git, worktree: Worktree) -> list[str]:
     return list(filter(None, map(git.commit_id, names)))
 
 
+def _last_pushed(git: Git, publication: Publication) -> str | None:
+    return git.commit_id(publication.last.commit) if publication.last else None
+
+
 def _common(git: Git, worktree: Worktree, publication: Publication, head: str) -> str:
-    """Returns the latest tree or commit that both the work and the remote's branch grew from."""
-    met = git.text("merge-base", worktree.ref, head)
-    last = publication.last
-    if last and git.commit_id(last.commit) and git.is_ancestor(last.commit, met):
-        return met
-    # Git may have pruned a tree that no commit has.
-    for known in (last.public, last.commit) if last else ():
-        with suppress(GitError):
-            return tree_of(git, known)
-    return met
+    """Returns the latest commit that both the work and the remote's branch grew from.
+
+    Git does not know that a branch which was rebased or squashed has the last push.
+    """
+    met, last = git.text("merge-base", worktree.ref, head), _last_pushed(git, publication)
+    return last if last and not git.is_ancestor(last, met) else met
 
 
 def _merge(git: Git, common: str, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
     """Merges two trees from a third. `merge-tree` takes one itself only from git 2.40 on."""
+    root = _scratch(git, common)
+    return merged_tree(git, _scratch(git, ours, root), _scratch(git, theirs, root))
 
-    def commit(of: str, *parent: str) -> str:
-        return git.text("commit-tree", tree_of(git, of), *parent, "-m", "Scratch")
 
-    root = commit(common)
-    return merged_tree(git, commit(ours, "-p", root), commit(theirs, "-p", root))
+def _scratch(git: Git, content: str, *parents: str) -> str:
+    options = (word for parent in dict.fromkeys(parents) for word in ("-p", parent))
+    return git.text("commit-tree", tree_of(git, content), *options, "-m", "Scratch")
 
 
 def _both_changed(

@@ -13,25 +13,26 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
-from treadle.core.events import Event
 from treadle.core.text import counted, one_line, path_text
 from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
-from treadle.pull_requests.commits import NextCommit, next_commit, tree_of
+from treadle.pull_requests.commits import find_ancestry, next_commit
 from treadle.pull_requests.description import harmless, title_of, with_receipt
 from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
 from treadle.pull_requests.receipt import read_activity, redactor, write_receipt
 from treadle.pull_requests.remotes import Remote, choose_destination, reaching
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.lease import held, refuse_unless_idle
-from treadle.store import log, sessions
-from treadle.store.sessions import Lease, SessionRow
+from treadle.store import sessions
+from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
+from treadle.work.candidate import tree_of
 from treadle.work.history import read_history
+from treadle.work.proof import Prover, proving
+from treadle.work.refusals import Unproven, ways_on
+from treadle.work.request import NOBODY, Audience, MergeRequest
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import branch_of
-from treadle.workspace.git import GitError, open_checkout
-from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths
 
@@ -44,8 +45,8 @@ class Request(Value, frozen=True, kw_only=True):
     base: str | None = None
     # The `version` of the work that the user looked at.
     expect: str | None = None
-    # Nobody has looked at this work.
-    unattended: bool = False
+    # No person has looked at this work.
+    unreviewed: bool = False
 
 
 class Published(Value, frozen=True):
@@ -68,15 +69,26 @@ class Published(Value, frozen=True):
 
 
 async def publish(
-    runtime: Runtime, session: str, environment: RunEnvironment, request: Request
+    runtime: Runtime,
+    session: str,
+    environment: RunEnvironment,
+    request: Request,
+    to: Audience = NOBODY,
 ) -> Published:
     """Publishes the work, with the credentials that `environment` has."""
     row = await runtime.db.read(sessions.find, session)
-    worktree = own_branch(runtime.home, row)
-    async with held(
-        runtime, row.id, lambda tx: refuse_unless_idle(sessions.find(tx, row.id))
-    ) as lease:
-        return await _Publisher(runtime, row, worktree, lease, environment, request).publish()
+    own_branch(runtime.home, row)
+    wanted = MergeRequest(squash=True, force=request.force, expect=request.expect)
+    try:
+        async with proving(runtime, row.id, wanted, to) as prover:
+            row = await runtime.db.read(sessions.find, row.id)
+            return await _Publisher(runtime, row, prover, environment, request, to).publish()
+    except Unproven as error:
+        # The ways on of a merge would merge the work.
+        mend = "Nothing was pushed. Have the session mend it"
+        hint = error.hint.replace(ways_on(row.id), f"{mend}, or push it as it is with --force.")
+        hint = hint.replace(ways_on(row.id, force=False), f"{mend}.")
+        raise Unproven(error.message, hint, protected=error.protected) from None
 
 
 def own_branch(home: Path, row: SessionRow) -> Worktree:
@@ -97,23 +109,24 @@ class _Publisher:
         self,
         runtime: Runtime,
         row: SessionRow,
-        worktree: Worktree,
-        lease: Lease,
+        prover: Prover,
         environment: RunEnvironment,
         request: Request,
+        to: Audience,
     ) -> None:
-        assert worktree.origin
-        self._runtime, self._row, self._worktree, self._lease = runtime, row, worktree, lease
-        self._environment, self._request = environment, request
-        self._git = reaching(open_checkout(worktree.origin), environment.env)
-        self._redact = redactor(environment, [worktree.path, worktree.origin], runtime.home)
+        self._runtime, self._row, self._prover = runtime, row, prover
+        self._environment, self._request, self._worktree = environment, request, prover.worktree
+        # Ssh may ask for a key's passphrase.
+        self._git = replace(reaching(prover.git, environment.env), prompts=to.prompts)
+        self._redact = redactor(
+            environment, [prover.worktree.path, prover.git.folder], runtime.home
+        )
         self._notices: list[str] = []
         self._changed = False
 
     async def publish(self) -> Published:
         runtime, id = self._runtime, self._row.id
         work = await describe_work(runtime, id)
-        work.require(self._request.expect)
         publication = await runtime.db.read(records.read_publication, id)
         merged = publication.merged if publication else None
         if publication:
@@ -125,9 +138,9 @@ class _Publisher:
         if publication and (pull := await self._pull_of(publication)):
             if pull["merged"]:
                 merged = records.merged_push(publication, pull)
-                if merged is None or work.tree in ("", merged.work):
+                if merged is None or work.tree in ("", merged.tree):
                     if work.state != "merged":
-                        await self._record(records.merged_note(publication, pull))
+                        await self._prover.note(records.merged_note(publication, pull))
                     return self._result("merged", publication)
                 self._notices.append(f"{publication.url} is merged, so this is a new one.")
             elif pull["state"] == "closed" and not self._request.force:
@@ -137,15 +150,17 @@ class _Publisher:
             where = replace(publication.destination, base=pull["base"]["ref"])
             is_open = pull["state"] == "open"
             publication = replace(publication, destination=where) if is_open else None
-        forced = self._admit(work, publication)
+        has_branch = bool(publication and publication.pushes)
+        if work.state == "merged" and publication and publication.has(work.tree):
+            self._notices.append(f"The work is also {work.text}.")
+        elif work.state == "merged" or (work.state == "empty" and not has_branch) or not work.tree:
+            hint = f"Its work is {work.text}."
+            raise UsageError(f"session {id} has nothing for a pull request", hint)
         publication = publication or await asyncio.to_thread(self._choose_branch, merged)
         if self._request.base not in (None, base := publication.destination.base):
             raise UsageError(f"the pull request is for {base}", "Change its base on GitHub.")
-        publication = await self._push(publication, forced)
-        return await self._describe(publication, work)
-
-    async def _record(self, *events: Event) -> None:
-        await self._runtime.db.write(lambda tx: log.append(tx, self._lease, events))
+        publication = await self._push(publication, work)
+        return await self._describe(publication)
 
     def _forge(self, publication: Publication) -> Forge:
         return forge_of(publication.destination, self._environment)
@@ -174,16 +189,6 @@ class _Publisher:
         head = await asyncio.to_thread(remote.tip, publication.branch)
         return bool(head and git.commit_id(push.commit) and git.is_ancestor(push.commit, head))
 
-    def _admit(self, work: Work, publication: Publication | None) -> str:
-        """Refuses work that is not fit to push. Returns the refusal that `--force` overrides."""
-        last = publication.pushes[-1] if publication and publication.pushes else None
-        if last and publication and publication.has(work.tree):
-            return last.forced
-        if work.state == "merged" or (work.state == "empty" and not last) or not work.tree:
-            hint = f"Its work is {work.text}."
-            raise UsageError(f"session {work.session} has nothing for a pull request", hint)
-        return refusal_of(work, force=self._request.force)
-
     def _choose_branch(self, merged: Push | None) -> Publication:
         """Finds a name on the remote that is free, or that the user has pushed this work to."""
         git, worktree = self._git, self._worktree
@@ -203,68 +208,75 @@ class _Publisher:
                 break
         return publication
 
-    async def _push(self, publication: Publication, forced: str) -> Publication:
-        worktree, remote = self._worktree, self._head_remote(publication.destination)
-        if worktree.ready:
-            left = await asyncio.to_thread(commit_all, worktree, self._row.title or worktree.branch)
-            self._notices += [f"Still only in the worktree: {list_paths(left)}"] if left else []
+    async def _push(self, publication: Publication, work: Work) -> Publication:
+        """Pushes what is new, if anything is."""
+        if publication.has(work.tree) and publication.number:
+            return publication
+        git, remote = self._git, self._head_remote(publication.destination)
         head = await asyncio.to_thread(remote.tip, publication.branch)
-        wanted = await asyncio.to_thread(self._plan, publication, head)
-        push, pending = replace(wanted.push, run=self._row.run, forced=forced), publication.pending
-        if wanted.tree == tree_of(self._git, wanted.parents[0]):
-            if head is None:
-                hint = f"{publication.destination.base} has all of it already."
-                raise UsageError(f"session {self._row.id} has nothing for a pull request", hint)
-            if publication.has(push.work):
-                return publication
-            return await self._pushed(publication, replace(push, commit=head))
-        if pending and self._still_fits(pending, wanted):
-            push = pending
-        else:
-            push = await self._commit(wanted, push)
+        if head and publication.has(work.tree):
+            return publication
+        push = publication.pending
+        is_ready = push and push.tree == work.tree and push.commit == git.commit_id(self._ref)
+        if not (push and is_ready and (not head or git.is_ancestor(head, push.commit))):
+            push = await self._prove(publication, head, work)
             publication = replace(publication, pending=push)
-            await self._record(PUBLICATION.event(publication))
-        try:
-            await asyncio.to_thread(remote.push, push.commit, publication.branch)
-        except GitError as error:
-            # The git of a process that was killed may have come first.
-            if not await self._has_arrived(publication, push):
-                raise GitError(self._redact(error.message), "Nothing was pushed.") from None
+            await self._prover.note(PUBLICATION.event(publication))
+        if push.commit != head:
+            await self._send(publication, push, head)
         return await self._pushed(publication, push)
 
-    def _plan(self, publication: Publication, head: str | None) -> NextCommit:
-        where = publication.destination
-        if not (base := Remote(self._git, where.remote).tip(where.base)):
+    @property
+    def _ref(self) -> str:
+        return self._worktree.ref
+
+    async def _prove(self, publication: Publication, head: str | None, work: Work) -> Push:
+        """Makes the next commit, through the user's hooks and signing, and has it checked."""
+        git, prover, where = self._git, self._prover, publication.destination
+        if not (base := await asyncio.to_thread(Remote(git, where.remote).tip, where.base)):
             hint = "Push it, or name another with --base."
             raise UsageError(f"{where.remote} has no branch {where.base}", hint)
-        if head is None:
-            # Somebody has deleted the branch, so it begins again.
-            publication = replace(publication, pushes=())
-        wanted = next_commit(self._git, self._worktree, publication, base, head)
-        if subjects := wanted.left_out:
+        # If somebody has deleted the branch, it begins again.
+        about = (git, self._worktree, publication if head else replace(publication, pushes=()))
+        ancestry = await asyncio.to_thread(find_ancestry, *about, base, head)
+        found = await prover.candidate((*ancestry.private, head or ancestry.shared)[0])
+        await prover.refuse_unfit(found._replace(conflicts=()))
+        filtered = git.edited_tree(found.work_tree, found.converted)
+        wanted = await asyncio.to_thread(next_commit, *about, ancestry, filtered)
+        parent, *also = wanted.parents
+        if not (changes := git.tree_changes(parent, wanted.tree)):
+            if head is None:
+                hint = f"{where.remote}'s {where.base} has all of it already."
+                raise UsageError(f"session {self._row.id} has nothing for a pull request", hint)
+            return Push(head, work.tree, self._row.run, self._request.force)
+        if (risky := automation_among(changes)) and self._request.unreviewed:
+            raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
+        found = found._replace(onto=parent, tree=wanted.tree, conflicts=())
+        proven = await prover.prove(found, also, self._redact(wanted.message))
+        if subjects := ancestry.left_out:
             named = "; ".join(one_line(path_text(each), 60) for each in subjects[:MAX_NAMED])
             self._notices.append(
                 f"Left out {counted(len(subjects), 'commit')} of yours that {where.remote}'s "
                 f"{where.base} lacks: {named}{'; …' * (len(subjects) > MAX_NAMED)}"
             )
-        risky = automation_among(self._git.tree_changes(wanted.parents[0], wanted.tree))
-        if risky and self._request.unattended:
-            raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
-        return wanted
+        if found.left:
+            self._notices.append(f"Still only in the worktree: {list_paths(found.left)}")
+        if work.strays:
+            self._notices.append(f"These new files look stray: {list_paths(work.strays)}")
+        return Push(proven.commit, proven.tree, self._row.run, self._request.force)
 
-    def _still_fits(self, pending: Push, wanted: NextCommit) -> bool:
-        """Whether a commit that was made and not pushed is the one that would be made now."""
-        if pending.work != wanted.push.work or not self._git.commit_id(pending.commit):
-            return False
-        parents = self._git.text("rev-parse", f"{pending.commit}^@").split()
-        return tuple(parents) == wanted.parents and pending.public == wanted.push.public
-
-    async def _commit(self, wanted: NextCommit, push: Push) -> Push:
-        parents = (word for parent in wanted.parents for word in ("-p", parent))
-        message = self._redact(wanted.message).encode(errors="replace")
-        return replace(
-            push, commit=self._git.text("commit-tree", wanted.tree, *parents, input=message)
-        )
+    async def _send(self, publication: Publication, push: Push, head: str | None) -> None:
+        where, nothing = publication.destination, "0" * len(push.commit)
+        remote, url = self._head_remote(where), f"https://{where.head_repository}.git"
+        update = f"{self._ref} {push.commit} refs/heads/{publication.branch} {head or nothing}"
+        await self._prover.run_push_hook(push.commit, (remote.name, url), update)
+        try:
+            await asyncio.to_thread(remote.upload_large_files, push.commit)
+            await asyncio.to_thread(remote.push, push.commit, publication.branch)
+        except GitError as error:
+            # The git of a process that was killed may have come first.
+            if not await self._has_arrived(publication, push):
+                raise GitError(self._redact(error.message), "Nothing was pushed.") from None
 
     async def _pushed(self, publication: Publication, push: Push) -> Publication:
         pushes = (*publication.pushes, push)
@@ -280,11 +292,11 @@ class _Publisher:
 
     async def _note(self, publication: Publication, text: str) -> None:
         self._changed, last = True, publication.last
-        shown = PullRequest(publication.url, publication.number, last.work if last else "")
+        shown = PullRequest(publication.url, publication.number, last.tree if last else "")
         also = [PULL_REQUEST.event(shown)] if publication.url else []
-        await self._record(PUBLICATION.event(publication, text), *also)
+        await self._prover.note(PUBLICATION.event(publication, text), *also)
 
-    async def _describe(self, publication: Publication, work: Work) -> Published:
+    async def _describe(self, publication: Publication) -> Published:
         """Opens the pull request, or renews its receipt."""
         db, git, forge = self._runtime.db, self._git, self._forge(publication)
         push, is_new = publication.pushes[-1], not publication.number
@@ -294,8 +306,6 @@ class _Publisher:
         receipt = await asyncio.to_thread(
             write_receipt, activity, history, push, tree, self._redact
         )
-        if work.strays:
-            self._notices.append(f"These new files look stray: {list_paths(work.strays)}")
         if is_new:
             first = publication.pushes[0].commit
             message = git.text("log", "-1", "--no-show-signature", "--format=%B", first)
@@ -313,7 +323,7 @@ class _Publisher:
             await asyncio.to_thread(forge.set_description, publication.number, body)
             self._changed = True
         if publication.described != push.commit:
-            await self._record(PUBLICATION.event(replace(publication, described=push.commit)))
+            await self._prover.note(PUBLICATION.event(replace(publication, described=push.commit)))
         status: Any = "opened" if is_new else "updated" if self._changed else "unchanged"
         return self._result(status, publication)
 
@@ -321,17 +331,6 @@ class _Publisher:
         last, base = publication.last, publication.destination.base
         about = (publication.url, publication.number, publication.branch, base)
         return Published(status, *about, last.commit if last else "", self._notices)
-
-
-def refusal_of(work: Work, *, force: bool) -> str:
-    reason = ""
-    if work.state in ("failed", "discarded"):
-        reason = f"the work is {work.text}"
-    elif work.run_status in ("failed", "stopped"):
-        reason = f"its run {'was stopped' if work.run_status == 'stopped' else 'failed'}"
-    if reason and not force:
-        raise UsageError(reason, "Nothing was pushed. --force pushes it all the same.")
-    return reason
 
 
 def _number_in(url: str) -> int:

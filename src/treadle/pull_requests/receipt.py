@@ -23,6 +23,7 @@ from treadle.work.history import History
 # With these, a receipt is under 40,000 bytes in any script.
 MAX_LISTED = 12
 MAX_LINE_CHARS = 160
+FORCED = "no check was run for this push, and protected files were not compared"
 _TYPES = ("run_started", "settings_changed", "question", "answered", "intent")
 
 
@@ -88,9 +89,11 @@ def write_receipt(
         # Half of a secret would no longer be recognised, so it is cut afterwards.
         return md.code(one_line(redact(text), MAX_LINE_CHARS).replace("<!--", "<!\u200b--"))
 
-    terms, usage = history.terms, activity.usage
-    headline, checks = _proof(history, push, tree, code)
-    forced = [f"- **Forced**, in spite of: {code(push.forced)}"] if push.forced else []
+    terms, usage, status = history.terms, activity.usage, history.run_status
+    headline, checks = _proof(history, tree, code)
+    ended = f", after a run that was {status}" if status == "stopped" else ""
+    ended = ", after a run that failed" if status == "failed" else ended
+    forced = [f"- **Forced**{ended}: {FORCED}"] if push.forced else []
     approvals = [f"{verdict}: {code(about)}" for verdict, about in activity.approvals]
     whose = f", with {counted(activity.children, 'child session')}" if activity.children else ""
     fork = f", since it was forked from {code(activity.origin)}" if activity.origin else ""
@@ -116,9 +119,7 @@ def write_receipt(
     return "\n".join(lines)
 
 
-def _proof(
-    history: History, push: Push, tree: str, code: Callable[[str], str]
-) -> tuple[str, list[str]]:
+def _proof(history: History, tree: str, code: Callable[[str], str]) -> tuple[str, list[str]]:
     """Says what the checks said of the very tree that was pushed, with a line for each."""
     terms = history.terms
     verdicts = [each for each in history.verdicts if (each.merged_tree or each.tree) == tree]
@@ -131,8 +132,10 @@ def _proof(
         if not last.passed:
             return f"**Failed** on tree `{tree}`: {code(last.reason)}", lines
         # Only a run's own round has a judge.
-        if terms and terms.goal and not last.merged_tree:
-            lines.append(f"a judge found this met: {code(terms.goal)}")
+        if terms and terms.goal:
+            judged = any(each.passed and not each.fresh for each in verdicts)
+            said = "a judge found this met" if judged else "no judge has seen this tree for"
+            lines.append(f"{said}: {code(terms.goal)}")
         return f"**Verified** on tree `{tree}`", lines
     if not (terms and (terms.until or terms.goal)):
         return f"**Unchecked**: the session has no check, and none ran on tree `{tree}`", []

@@ -30,11 +30,11 @@ def merged_push(publication: Publication, pull: dict[str, Any]) -> Push | None:
     exact = (push for push in publication.pushes if push.commit == pull["head"]["sha"])
     push = next(exact, publication.last)
     if push and push == publication.last and publication.taken_in:
-        return replace(push, work=publication.taken_in)
+        return replace(push, tree=publication.taken_in)
     return push
 
 
 def merged_note(publication: Publication, pull: dict[str, Any]) -> ev.Noted:
     push, into = merged_push(publication, pull), pull["base"]["ref"]
-    disposal = Disposal("merged", push.work if push else "", into)
+    disposal = Disposal("merged", push.tree if push else "", into)
     return DISPOSAL.event(disposal, f"merged into {into}: {publication.url}")

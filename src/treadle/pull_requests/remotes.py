@@ -62,6 +62,13 @@ class Remote(NamedTuple):
         """Moves a branch forward. It fails if that would drop a commit."""
         self._ask("push", "--no-follow-tags", "--", self.name, f"{commit}:refs/heads/{branch}")
 
+    def upload_large_files(self, commit: str) -> None:
+        """Does what git-lfs's own hook would, which cannot sign in from the sandbox."""
+        if any(key.startswith("filter.lfs.") for key in self.git.config):
+            finding = ("grep", "-q", "filter=lfs", commit, "--", ":(glob)**/.gitattributes")
+            if self.git.run(*finding, ok=(0, 1)).returncode == 0:
+                self._ask("lfs", "push", self.name, commit)
+
     def _ask(self, *arguments: str) -> str:
         return self.git.run(*arguments, seconds=REMOTE_SECONDS).stdout.decode(errors="replace")
 

@@ -1,8 +1,11 @@
 """/pr."""
 
+from treadle.client.pull_request import pull_request
+from treadle.pull_requests.publish import Request
 from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
+from treadle.work.request import Audience
 
 
 async def pr(context: CommandContext, arguments: str) -> SlashResult:
@@ -13,12 +16,9 @@ async def pr(context: CommandContext, arguments: str) -> SlashResult:
     question = f"Push {work.branch} and {doing}? The work is {work.text}."
     if work.branch and not await context.confirm(question, ""):
         return SlashResult("Nothing was pushed.")
-    done = await session.pull_request(
-        draft="draft" in words,
-        follow="follow" in words,
-        force="force" in words,
-        expect=work.version,
-    )
+    request = Request(draft="draft" in words, force="force" in words, expect=work.version)
+    follow, audience = "follow" in words, Audience(context.caller.attended)
+    done = await pull_request(context.runtime, session.id, request, follow=follow, to=audience)
     said = str(done)
     heading = f"{md.text(said[0].upper() + said[1:])}: {md.code(done.url)}"
     return SlashResult(md.joined(heading, *map(md.text, done.notices)))

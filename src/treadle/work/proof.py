@@ -6,6 +6,7 @@ only what is new, and whoever comes after a crash finds the commit and makes no 
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -41,6 +42,7 @@ from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths
 from treadle.worktrees.message import from_paths
 
+PUSH_HOOK = "pre-push"
 SIGNING_SECONDS = 120
 # "checked" just now, or "verified" by an earlier pass of that very tree.
 Proof = Literal["checked", "verified", "unchecked", "forced"]
@@ -113,7 +115,7 @@ class Prover:
         if found.conflicts:
             raise BothChanged(id, self.worktree.branch, map(path_text, found.conflicts))
 
-    async def prove(self, found: Candidate, also: Sequence[str] = ()) -> Proven:
+    async def prove(self, found: Candidate, also: Sequence[str] = (), message: str = "") -> Proven:
         """Returns a commit on top of `found.onto`. A new single one has `also` as parents too."""
         evidence, request = await self.evidence(), self._request
         rules = await asyncio.to_thread(read_rules, self.git) if self.is_users else CommitRules()
@@ -122,7 +124,8 @@ class Prover:
         terms = evidence.history.terms
         terms = terms if terms and terms.until and not request.force else None
         passed = bool(terms) and await asyncio.to_thread(has_passed, evidence, self.worktree, found)
-        message = request.message or await asyncio.to_thread(
+        message = request.message or message
+        message = message or await asyncio.to_thread(
             commit_message, self.git, found.onto, found.tip
         )
         outcome = TrialOutcome(found.tree, message.replace("\0", "").strip())
@@ -135,6 +138,15 @@ class Prover:
             commit = await asyncio.to_thread(self._join, found, outcome.message, evidence.finished)
         proof, text = _account(evidence, outcome, force=request.force)
         return Proven(commit, outcome.tree, proof, text, rules.hooks, rules.signs)
+
+    async def run_push_hook(self, commit: str, arguments: Sequence[str], update: str) -> None:
+        """Runs the user's pre-push hook on a checkout of that commit, and raises if it refuses."""
+        rules = await asyncio.to_thread(read_rules, self.git) if self.is_users else CommitRules()
+        if rules.folder and os.access(self.git.folder / rules.folder / PUSH_HOOK, os.X_OK):
+            tree, rules = candidate.tree_of(self.git, commit), rules._replace(hooks=(PUSH_HOOK,))
+            found = Candidate(commit, tree, commit, tree, (), {}, [])
+            plan = await asyncio.to_thread(self._plan, found, rules, await self.evidence(), "")
+            await self._try(found, replace(plan, push=(update, *arguments)), None)
 
     def _needs_one_commit(
         self, found: Candidate, rules: CommitRules, finished: Sequence[Finished]

@@ -36,6 +36,8 @@ from treadle.workspace.worktrees import filters
 from treadle.worktrees.feature import worktree_for
 
 MESSAGE_FILE = "COMMIT_EDITMSG"
+# `git hook run` gives a hook input only from git 2.40 on. Large files are uploaded by the push.
+PRE_PUSH = 'echo "$0" | GIT_LFS_SKIP_PUSH=1 "$@"'
 HOOK_SECONDS = 1800
 HOOK_NOTICE = Note[None]("merge.hook")
 
@@ -57,6 +59,8 @@ class TrialPlan(Value, frozen=True):
     # What the hooks need of the user's checkout, which the sandbox hides.
     readable: tuple[str, ...] = ()
     confines_hooks: bool = True
+    # For a pre-push hook: the line that it reads, and then its arguments.
+    push: tuple[str, ...] = ()
     # What the user had allowed the session.
     hosts: dict[str, bool] = {}
     no_sandbox: NoSandboxAnswer | None = None
@@ -146,6 +150,9 @@ class MergeTrial(Feature):
             arguments = {"prepare-commit-msg": [file, "message"], "commit-msg": [file]}
             folder = f"core.hooksPath={top / self._plan.hooks_folder}"
             command = ["git", "-c", folder, "hook", "run", hook, "--", *arguments.get(hook, ())]
+            if self._plan.push:
+                program = str(top / self._plan.hooks_folder / hook)
+                command = ["sh", "-c", PRE_PUSH, self._plan.push[0], program, *self._plan.push[1:]]
             launch = shell_launch(shlex.join(command), top, session.command_env(top), HOOK_SECONDS)
             await job.start(await self._confined(launch))
         ending = await job.wait() if job.state().claimed else None
