@@ -14,6 +14,7 @@ from tests.frozen import stored
 from tests.frozen.command import cli, cli_json, invoke
 from tests.harness import PATIENCE
 from tests.mcp.support import small
+from tests.pull_requests.github import GitHub
 from tests.teams.scene import Team, git, step
 from treadle.app.wiring import open_runtime
 from treadle.daemon.discovery import published, token_of
@@ -235,6 +236,19 @@ class Tour:
                 await self.work_routes()
                 await self.inbox_routes(*findings)
                 await self.loop_routes()
+                await self.pull_requests()
+
+    async def pull_requests(self):
+        (project := self.root / "proposed").mkdir()
+        git(project, "init", "--initial-branch=main")
+        git(project, "commit", "--allow-empty", "-m", "Begin")
+        with GitHub(self.root / "github") as github:
+            github.host("me/project", project)
+            git(project, "push", "origin", "main")
+            flags = f"--worktree -C {project}"
+            await asyncio.to_thread(self.run, "proposed", bash("touch proposed"), flags)
+            await asyncio.to_thread(self.use, "pr", "proposed")
+            await self.ask("POST /api/sessions/{id}/pr", "proposed", {})
 
     async def ask(self, route, name="", body=None, situation="usually", **options):
         method, path = route.split()

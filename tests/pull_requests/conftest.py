@@ -8,8 +8,6 @@ from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.testing import bash, say
 
 CHECK = "grep -q 4 answer"
-# Newer versions of gh would report their use, and look for a release.
-QUIET_GH = {"GH_TELEMETRY": "false", "DO_NOT_TRACK": "1", "GH_NO_UPDATE_NOTIFIER": "1"}
 
 
 def commit(folder, subject, **files):
@@ -20,14 +18,12 @@ def commit(folder, subject, **files):
 
 
 @pytest.fixture
-def github(project, tmp_path, monkeypatch):
+def github(project, tmp_path):
     """The project's `origin` is me/project, and has its one commit."""
     if not shutil.which("gh"):
         pytest.skip("needs gh")
     if isinstance(found := detect(), Missing):
         pytest.skip(str(found))
-    for name, value in QUIET_GH.items():
-        monkeypatch.setenv(name, value)
     with GitHub(tmp_path / "github") as github:
         git(project, "init", "--initial-branch=main")
         commit(project, "Begin", answer="41\n", other="1\n")

@@ -107,7 +107,8 @@ class GitHub:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         self.config = Path(os.environ["HOME"], ".config/gh")
         self.config.mkdir(parents=True, exist_ok=True)
-        (self.config / "config.yml").write_text(f"http_unix_socket: {self._socket}\n")
+        settings = f"http_unix_socket: {self._socket}\ntelemetry: disabled\n"
+        (self.config / "config.yml").write_text(settings)
         (self.config / "hosts.yml").write_text(f"{HOST}:\n  user: me\n  oauth_token: {TOKEN}\n")
         return self
 

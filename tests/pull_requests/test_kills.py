@@ -69,7 +69,7 @@ def test_one_pull_request_and_one_push_whatever_is_killed(github, worked, agent,
 def test_a_pull_request_that_arrives_during_the_next_try_is_the_only_one(github, worked, agent):
     github.hold("PullRequestCreate", after=False)
     agent.spawn("pr", "s").kill_when(lambda: github.held)
-    github.held, github._hold = False, ("PullRequestCreate", False)
+    github.hold("PullRequestCreate", after=False)
     second = agent.spawn("pr", "s").when(lambda: github.held)
     github.release()
     assert second.wait().code == 0 and len(github.pulls) == 1

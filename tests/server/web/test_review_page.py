@@ -7,7 +7,7 @@ import pytest
 from tests.harness import until
 from tests.pictures import png
 from tests.teams.scene import git, make_repository
-from treadle.testing import bash, call, say
+from treadle.testing import bash, say
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser

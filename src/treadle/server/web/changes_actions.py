@@ -131,9 +131,10 @@ async def merge(call: HttpCall, id: str, body: MergeForm) -> PageUpdate:
 
 async def pull_request(call: HttpCall, id: str, body: PullRequestForm) -> PageUpdate:
     async def work(action: Action) -> None:
-        await call.session(id).pull_request(
+        done = await call.session(id).pull_request(
             draft=body.draft, follow=body.follow, force=body.force, expect=body.expect
         )
+        action.tell(" ".join([f"{done}.", *done.notices]))
 
     return await _act(call, id, "pr", body, work)
 
