@@ -65,7 +65,9 @@ def observed(root, model):
     tour.runs()
     tour.records()
     tour.loops()
-    asyncio.run(tour.daemon())
+    with GitHub(root / "github") as github:
+        tour.pull_request(github)
+        asyncio.run(tour.daemon())
     tour.set_up()
     return tour.lines
 
@@ -202,6 +204,15 @@ class Tour:
         self.use("recipe add", f"daily-digest --level act {self.usual}", "with nobody to ask")
         self.use("recipe add", f"daily-digest --level act {self.usual} --yes")
 
+    def pull_request(self, github):
+        (project := self.root / "proposed").mkdir()
+        git(project, "init", "--initial-branch=main")
+        git(project, "commit", "--allow-empty", "-m", "Begin")
+        github.host("me/project", project)
+        git(project, "push", "origin", "main")
+        self.run("proposed", bash("touch proposed"), f"--worktree -C {project}")
+        self.use("pr", "proposed")
+
     def finding(self, key):
         return next(item["id"] for item in cli_json("inbox") if item["key"] == key)
 
@@ -236,19 +247,7 @@ class Tour:
                 await self.work_routes()
                 await self.inbox_routes(*findings)
                 await self.loop_routes()
-                await self.pull_requests()
-
-    async def pull_requests(self):
-        (project := self.root / "proposed").mkdir()
-        git(project, "init", "--initial-branch=main")
-        git(project, "commit", "--allow-empty", "-m", "Begin")
-        with GitHub(self.root / "github") as github:
-            github.host("me/project", project)
-            git(project, "push", "origin", "main")
-            flags = f"--worktree -C {project}"
-            await asyncio.to_thread(self.run, "proposed", bash("touch proposed"), flags)
-            await asyncio.to_thread(self.use, "pr", "proposed")
-            await self.ask("POST /api/sessions/{id}/pr", "proposed", {})
+                await self.ask("POST /api/sessions/{id}/pr", "proposed", {})
 
     async def ask(self, route, name="", body=None, situation="usually", **options):
         method, path = route.split()
