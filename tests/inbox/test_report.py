@@ -1,8 +1,14 @@
+import shutil
+
 import pytest
 
+import treadle
+from tests.frozen.tour import PRICE
+from tests.workspace.support import commit, git
 from treadle.inbox.report import report
 from treadle.store import sessions
-from treadle.testing import call, say
+from treadle.testing import bash, call, fail, say
+from treadle.work import ChangeSize
 
 
 @pytest.fixture
@@ -30,3 +36,91 @@ async def test_a_run_of_the_daemon_is_listed_only_for_an_obstacle(parked, runner
     assert await interrupted(runner) == []
     await runner._runtime.db.write(sessions.set_obstacle, "s", "no API key")
     assert await interrupted(runner) == ["no API key"]
+
+
+async def test_a_parked_run_has_its_question_and_the_way_on(parked, runner):
+    (entry,) = (await report(runner._runtime, 0)).parked
+    assert (entry.text, entry.next_command) == ("Which?", "treadle resume s")
+
+
+async def completed(runner):
+    return (await report(runner._runtime, 0)).completed
+
+
+async def test_a_branch_has_its_size_cost_state_and_next_command(
+    run, model, project, runner, configure, shorten
+):
+    shorten("models.retries.FIRST_DELAY_SECONDS", 0.01)
+    configure(PRICE)
+    commit(project, {"a": "1\n2\n"})
+    model.script(fail(500), fail(500), bash("echo 3 > a; seq 3 > b"), say("Done."))
+    result = await run(worktree=True, until="true", mode="auto")
+    (entry,) = await completed(runner)
+    assert (entry.branch, entry.size, entry.retries) == ("treadle/s", ChangeSize(2, 4, 2), 2)
+    assert entry.cost_usd == result.usage.cost_usd > 0
+    lines = (await report(runner._runtime, 0)).sections()["Completed and checked"]
+    assert lines[1].startswith("  verified · treadle/s · 2 files +4 -2 · $")
+    assert lines[2] == "  next: treadle merge s"
+    await runner.session("s").merge()
+    (entry,) = await completed(runner)
+    assert (entry.state, entry.size.files, entry.next_command) == ("merged", 2, "treadle show s")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("inspected", "state"), [(20, "merged"), (0, "unchecked")])
+async def test_git_is_asked_only_about_the_latest(
+    run, model, project, runner, monkeypatch, inspected, state
+):
+    monkeypatch.setattr("treadle.inbox.entries.MAX_INSPECTED", inspected)
+    commit(project, {"a": "1\n"})
+    model.script(bash("echo 2 > a"), say("Done."))
+    await run(worktree=True, mode="auto")
+    git(project, "merge", "treadle/s")
+    assert (await completed(runner))[0].state == state
+
+
+@pytest.mark.slow
+async def test_each_run_in_a_checkout_has_its_own_size_and_marks(run, model, project, runner, home):
+    commit(project, {"a": "1\n2\n", "gone": "x\n"})
+    first = [bash("seq 9 > new; rm gone"), call("write", path="b", content="b\n")]
+    first += [bash("seq 3 > new; touch tmp"), bash("rm tmp"), say("One.")]
+    model.script(*first, say("Two."), bash("echo 3 >> a"), say("Three."), say("Four."))
+    await run(mode="auto")
+    (project / "mine").write_text("the user's\n")
+    await run()
+    await run()
+    await runner.session("s").fork(id="f")
+    await run(session="f")
+    await runner.session("s").undo()
+    found = await completed(runner)
+    sizes = [ChangeSize(3, 4, 1), ChangeSize(), ChangeSize(1, 1, 0), ChangeSize()]
+    assert [each.size for each in found] == sizes
+    assert [each.marks for each in found] == [[], [], ["undone"], ["fork of s"]]
+    assert [each.state for each in found] == ["unchecked"] * 3 + ["empty"]
+    assert found[0].next_command == "treadle diff s"
+    assert "Three." in (await report(runner._runtime, 0)).sections()["Undone"][0]
+    await runner.session("s").undo(redo=True)
+    assert not any(each.undone for each in await completed(runner))
+    shutil.rmtree(home / "snapshots")
+    async with treadle.Runner() as later:
+        assert (await completed(later))[0].size is None
+
+
+@pytest.mark.slow
+async def test_an_outage_and_a_compaction_are_counted(run, model, runner, shorten):
+    shorten("runtime.outages.QUICK_SECONDS", 0)
+    shorten("runtime.outages.SHORTEST_DELAY_SECONDS", 0.01)
+    model.script(fail(500), fail(500), fail(500), *[say("Long. " * 400)] * 2, say("A summary."))
+    await run()
+    await run()
+    assert (await runner.session("s").compact()).status == "compacted"
+    found = await completed(runner)
+    assert [(each.retries, each.compactions) for each in found] == [(3, 0), (0, 1)]
+
+
+async def test_a_log_that_has_not_grown_is_not_read_again(run, model, runner, monkeypatch):
+    model.script(say("Done."))
+    await run()
+    before = await completed(runner)
+    monkeypatch.delattr("treadle.inbox.runs.select_events")
+    assert await completed(runner) == before

@@ -299,6 +299,11 @@ class Registry:
             from treadle.teams.tables import end_managed_task
 
             end_managed_task(tx, row)
+        # A failure reaches chat as its alert.
+        if row.detached and not row.parent and row.status == "completed":
+            from treadle.bots.tables import hold_ending
+
+            hold_ending(tx, row)
 
 
 def closed_credentials(session: Session) -> set[str]:

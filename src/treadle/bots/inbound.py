@@ -29,7 +29,8 @@ from treadle.teams.manager.operations import MANAGER_OPTIONS, MANAGER_SESSION
 
 MAX_LISTED = 10
 MANAGER_FOLDER = "manager"
-HELP = """Write to {session}, and its answers come here. So does every open question.
+HELP = """Write to {session}, and its answers come here. So do open questions, findings, and the
+endings of unattended runs.
 /sessions lists the latest sessions
 /use SESSION talks to that one, and /use alone to the manager
 /answer QUESTION TEXT answers in words

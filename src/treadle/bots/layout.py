@@ -1,7 +1,8 @@
-"""Texts and questions, as messages that a service accepts."""
+"""Texts, items of the inbox and endings, as messages that a service accepts."""
 
 from treadle.bots.service import Button, Part
-from treadle.core.text import one_line, visible
+from treadle.core.text import one_line, plain, visible
+from treadle.inbox.entries import ReportEntry
 from treadle.inbox.items import InboxItem
 from treadle.runtime.questions import DENY
 
@@ -53,10 +54,20 @@ def of_question(item: InboxItem, max_units: int) -> list[Part]:
     return [*first, Part(last.text, tuple(buttons))]
 
 
+def of_ending(entry: ReportEntry, max_units: int) -> Part:
+    """Tells of a run in one message, since the state of its work could change between two."""
+    heading = [f"{entry.session} · completed: {one_line(entry.title)}", *entry.details, ""]
+    whole = plain("\n".join([*heading, entry.text[: 2 * max_units]])).strip()
+    first, *rest = pieces(whole, max_units - MARGIN_UNITS)
+    return Part(first + CUT * bool(rest))
+
+
 def too_long(item: InboxItem) -> str:
     return f"{item.id} is too long to show here. Read and answer it with `treadle inbox`."
 
 
 def _in_full(item: InboxItem) -> str:
     typed = f"To answer in words: /answer {item.id} TEXT" if item.kind == "ask" else ""
+    if item.kind == "finding":
+        typed = f"To work on it: treadle inbox claim {item.id}"
     return visible("\n".join(filter(None, [item.heading, item.details, typed])))

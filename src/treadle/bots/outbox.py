@@ -6,14 +6,14 @@ A part is recorded after it is sent. A crash between the two repeats that one pa
 import asyncio
 import logging
 
-from treadle.bots import layout, tables
+from treadle.bots import layout, news, tables
 from treadle.bots.service import Part, Service, Undeliverable
 from treadle.bots.tables import Following, Outgoing, Peer
-from treadle.core.errors import Settled
+from treadle.core.errors import NotFound, Settled
 from treadle.core.events import RunEnded
-from treadle.inbox import items
+from treadle.inbox import items, report
 from treadle.runtime.runtime import Runtime
-from treadle.store import alerts, findings, log, sessions
+from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.transcript.projection import outcome
 from treadle.util.files import digest
@@ -59,9 +59,12 @@ async def _send_part(runtime: Runtime, service: Service, peer: Peer, outgoing: O
 async def _parts(runtime: Runtime, outgoing: Outgoing, max_units: int) -> list[Part]:
     if outgoing.text is not None:
         return layout.of_text(runtime.environment(None).clean_text(outgoing.text), max_units)
+    if outgoing.key.startswith(tables.ENDING):
+        entry = await report.describe_ending(runtime, *tables.ending_in(outgoing.key))
+        return [layout.of_ending(entry, max_units)] if entry else []
     try:
         return layout.of_question(await items.item(runtime, outgoing.key), max_units)
-    except Settled:
+    except (Settled, NotFound):
         return []
 
 
@@ -71,7 +74,9 @@ def _has_news(tx: Tx, peer: Peer) -> bool:
     row = sessions.get(tx, following.session)
     # It is read once a run has ended, and not at every step.
     ended = row and (row.seq if row.finished else row.run_seq - 1) > following.seq
-    return bool(ended or _is_gone(tx, following) or tables.unposted_items(tx, peer))
+    if ended or _is_gone(tx, following) or tables.since(tx, peer) is None:
+        return True
+    return bool(tables.unposted_questions(tx, peer)) or any(news.plan(tx, peer, following.session))
 
 
 def _is_gone(tx: Tx, following: Following) -> bool:
@@ -90,7 +95,6 @@ def _collect(tx: Tx, peer: Peer) -> None:
             key = f"ended:{session}:{record.seq}:{record.at}"
             tables.post(tx, peer, key, outcome(ended).message)
     tables.follow(tx, peer, session, seq + len(records))
-    for id in tables.unposted_items(tx, peer):
-        # The failure of the session that they follow has been told as its ending.
-        told = findings.select(tx, "WHERE id = ? AND session = ?", id, session)
-        tables.post(tx, peer, id, "" if told and alerts.cause_of(told[0]) == "failed" else None)
+    for id in tables.unposted_questions(tx, peer):
+        tables.post(tx, peer, id, None)
+    news.post(tx, peer, news.plan(tx, peer, session))

@@ -2,47 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
-from treadle.goals.terms import PASSED, Proof
+from treadle.inbox.entries import Found, ReportEntry, make_entries
 from treadle.inbox.items import InboxItem, open_items
+from treadle.inbox.runs import Milestone, RunRecord, RunRecords
 from treadle.loops import tables
 from treadle.loops.queries import FiringSummary, summarize
 from treadle.loops.schedule import iso
-from treadle.runtime.offered_tools import GAVE_UP
 from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime
 from treadle.store import findings, questions, sessions
 from treadle.store.database import Tx
-from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 
 MAX_TEXT_CHARS = 300
 MAX_REASON_CHARS = 2000
-
-# The events that a report is made from.
-_TYPES = ("run_started", "run_ended", "parked", "resumed")
-_TOPICS = (PASSED.name, GAVE_UP.name)
-
-
-class ReportEntry(Value, frozen=True):
-    at: float
-    # None for a firing that had no run.
-    session: str | None
-    title: str
-    text: str = ""
-    # What a completed run passed. With none, it is only the model's word.
-    checks: tuple[str, ...] = ()
-    # The model ended the run as failed, and `text` is its reason.
-    gave_up: bool = False
-
-    def __str__(self) -> str:
-        if self.gave_up:
-            return " · ".join(filter(None, [self.text, self.session, self.title]))
-        passed = f"passed {'; '.join(self.checks)}" if self.checks else ""
-        return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
+SECTIONS = ("delayed", "interrupted", "parked", "completed", "failed", "recovered")
 
 
 class LoopTally(Value, frozen=True):
@@ -76,56 +54,106 @@ class MorningReport(Value, frozen=True):
     loops: list[LoopTally]
     # Runs that wait for their provider, and go on by themselves.
     delayed: list[ReportEntry]
+    # Runs that stand at a question or a limit, which is among `waiting`.
+    parked: list[ReportEntry]
 
     def sections(self) -> dict[str, list[str]]:
         """Returns plain lines under their headings, without the empty sections."""
+        completed = [each for each in self.completed if not each.undone]
+        failed = [each for each in self.failed if not each.undone]
         parts: dict[str, Sequence[object]] = {
-            "Gave up": [each for each in self.failed if each.gave_up],
+            "Gave up": [each for each in failed if each.gave_up],
             "Waiting for you": [f"{i.heading}: {one_line(i.text)}" for i in self.waiting],
+            "Parked": self.parked,
             "Waiting for a provider": self.delayed,
             "Interrupted": self.interrupted,
-            "Failed": [each for each in self.failed if not each.gave_up],
-            "Completed and checked": [each for each in self.completed if each.checks],
-            "Completed, with no check": [each for each in self.completed if not each.checks],
-            "Recovered": self.recovered,
+            "Failed": [each for each in failed if not each.gave_up],
+            "Completed and checked": [each for each in completed if each.checks],
+            "Completed, with no check": [each for each in completed if not each.checks],
+            "Undone": [each for each in (*self.failed, *self.completed) if each.undone],
+            "Recovered": list(map(str, self.recovered)),
             "Missed firings": [f"{f.loop}: {f.missed} before {iso(f.at)}" for f in self.missed],
             "Loops": self.loops,
         }
-        return {heading: list(map(str, lines)) for heading, lines in parts.items() if lines}
+        return {
+            heading: [line for item in items for line in _lines(item)]
+            for heading, items in parts.items()
+            if items
+        }
+
+
+def _lines(item: object) -> list[str]:
+    details = item.details if isinstance(item, ReportEntry) else []
+    return [str(item), *(f"  {line}" for line in details)]
 
 
 async def report(runtime: Runtime, since: float) -> MorningReport:
-    return await runtime.db.read(_report, since)
-
-
-def _report(tx: Tx, since: float) -> MorningReport:
-    entries: defaultdict[str, list[ReportEntry]] = defaultdict(list)
-    firings = tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
-    fires = [summarize(tx, each) for each in firings]
-    earlier = _earlier_runs(fires)
-    clauses = (
-        "WHERE parent IS NULL AND kind NOT IN (?, ?) AND (updated >= ? OR obstacle IS NOT NULL)"
-    )
-    for row in sessions.select(tx, clauses, *sessions.UNLISTED, since):
-        # What a fork copied from its origin happened before the fork was made.
-        for section, entry in _entries(row, select_events(tx, row.id, _TYPES, _TOPICS)):
-            only_counted = section == "completed" and row.id in earlier and row.run == 1
-            if entry.at >= max(since, row.created) and not only_counted:
-                entries[section].append(entry)
-        if row.held and (row.obstacle or "").startswith(WAITING):
-            why = one_line(row.obstacle or "", MAX_TEXT_CHARS)
-            entries["delayed"].append(ReportEntry(row.updated, row.id, row.title, why))
-        elif why := _stranded(tx, row):
-            entries["interrupted"].append(ReportEntry(row.updated, row.id, row.title, why))
-    for each in fires:
+    survey = await runtime.db.read(_survey, since)
+    runs = await runtime.shared(RunRecords).of(survey.rows)
+    found: list[tuple[str, Found]] = []
+    for row in survey.rows:
+        for run in runs[row.id]:
+            found += [
+                (each.section, _at_milestone(row, run, each))
+                for each in run.milestones
+                if each.at >= since
+            ]
+        if row.id in survey.held_up:
+            section, why = survey.held_up[row.id]
+            last = next(reversed(runs[row.id]), None)
+            found.append((section, Found(row, last, row.updated, why)))
+    found = [it for it in found if it[0] != "completed" or it[1].row.id not in survey.counted]
+    entries: dict[str, list[ReportEntry]] = {name: [] for name in SECTIONS}
+    made = await make_entries(runtime, [each for _, each in found])
+    for (section, _), entry in zip(found, made, strict=True):
+        entries[section].append(entry)
+    for each in survey.fires:
         if each.outcome == "failed" and not each.session:
             text = one_line(each.text, MAX_TEXT_CHARS)
             entries["failed"].append(ReportEntry(each.at, None, each.loop, text))
-    sections = ("delayed", "interrupted", "completed", "failed", "recovered")
-    ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
-    missed = [each for each in fires if each.missed]
-    tallies = _tallies(tx, fires, since)
-    return MorningReport(since, open_items(tx), missed=missed, loops=tallies, **ordered)
+    ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in SECTIONS}
+    missed = [each for each in survey.fires if each.missed]
+    return MorningReport(since, survey.waiting, missed=missed, loops=survey.loops, **ordered)
+
+
+async def describe_ending(runtime: Runtime, session: str, seq: int) -> ReportEntry | None:
+    """Gives the entry of the run that ended with that event, with its whole answer."""
+    row = await runtime.db.read(sessions.get, session)
+    for run in (await runtime.shared(RunRecords).of([row]))[session] if row else ():
+        for each in run.milestones:
+            if row and each.seq == seq:
+                return (await make_entries(runtime, [Found(row, run, each.at, each.text, each)]))[0]
+    return None
+
+
+def _at_milestone(row: SessionRow, run: RunRecord, milestone: Milestone) -> Found:
+    text = one_line(milestone.text, MAX_REASON_CHARS if milestone.gave_up else MAX_TEXT_CHARS)
+    return Found(row, run, milestone.at, text, milestone)
+
+
+class _Survey(NamedTuple):
+    """What the tables say, with no log read."""
+
+    rows: list[SessionRow]
+    # The section and the reason of each run that does not go on, by its session.
+    held_up: dict[str, tuple[str, str]]
+    # The sessions whose completed run only counts towards its loop.
+    counted: set[str]
+    fires: list[FiringSummary]
+    waiting: list[InboxItem]
+    loops: list[LoopTally]
+
+
+def _survey(tx: Tx, since: float) -> _Survey:
+    firings = tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
+    fires = [summarize(tx, each) for each in firings]
+    clauses = (
+        "WHERE parent IS NULL AND kind NOT IN (?, ?) AND (updated >= ? OR obstacle IS NOT NULL)"
+    )
+    rows, earlier = sessions.select(tx, clauses, *sessions.UNLISTED, since), _earlier_runs(fires)
+    counted = {row.id for row in rows if row.id in earlier and row.run == 1}
+    held_up = {row.id: why for row in rows if (why := _why_held_up(tx, row))}
+    return _Survey(rows, held_up, counted, fires, open_items(tx), _tallies(tx, fires, since))
 
 
 def _earlier_runs(fires: list[FiringSummary]) -> set[str | None]:
@@ -135,55 +163,23 @@ def _earlier_runs(fires: list[FiringSummary]) -> set[str | None]:
     return {each.session for each in done} - set(latest.values())
 
 
-def _stranded(tx: Tx, row: SessionRow) -> str:
+def _why_held_up(tx: Tx, row: SessionRow) -> tuple[str, str] | None:
+    if row.held and (row.obstacle or "").startswith(WAITING):
+        return "delayed", one_line(row.obstacle or "", MAX_TEXT_CHARS)
+    if row.status in ("waiting", "limit") and (asked := questions.open_under(tx, row.id)):
+        return "parked", one_line(asked[0].question.text, MAX_TEXT_CHARS)
+    return ("interrupted", why) if (why := _stranded(row)) else None
+
+
+def _stranded(row: SessionRow) -> str:
     """Says why a run does not go on, if the inbox does not show it."""
     if row.status == "interrupted":
         return f"its runner is gone: treadle resume {row.id}"
-    if row.status not in ("waiting", "limit") or row.held or questions.open_under(tx, row.id):
+    if row.status not in ("waiting", "limit") or row.held:
         return ""
     if row.detached:
         return one_line(row.obstacle or "", MAX_TEXT_CHARS)
     return f"answered, and goes on only when you resume it: treadle resume {row.id}"
-
-
-def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, ReportEntry]]:
-    found: list[tuple[str, ReportEntry]] = []
-    parked, gave_up, checks = False, False, tuple[str, ...]()
-
-    def add(section: str, text: str, passed: tuple[str, ...] = ()) -> None:
-        entry = ReportEntry(record.at, row.id, row.title, one_line(text, MAX_TEXT_CHARS), passed)
-        found.append((section, entry))
-
-    for record in records:
-        match record.event:
-            case ev.RunStarted(continues=continues):
-                parked, gave_up, checks = False, False, ()
-                if continues:
-                    add("recovered", "went on after a failure")
-            case ev.Parked():
-                parked = True
-            case ev.Resumed():
-                if not parked:
-                    add("recovered", "went on after its runner was lost")
-                parked = False
-            case ev.Noted(GAVE_UP.name):
-                gave_up = True
-            case ev.Noted(PASSED.name, value):
-                checks = _checks(proof) if (proof := PASSED.decode(value)) else ()
-            case ev.RunEnded("completed", text):
-                add("completed", text, checks)
-            case ev.RunEnded("failed", text) if gave_up:
-                reason = one_line(text, MAX_REASON_CHARS)
-                entry = ReportEntry(record.at, row.id, row.title, reason, gave_up=True)
-                found.append(("failed", entry))
-            case ev.RunEnded("failed", text):
-                add("failed", text)
-    return found
-
-
-def _checks(proof: Proof) -> tuple[str, ...]:
-    judged = [f"a judge: {proof.goal}"] if proof.goal else []
-    return (*proof.until, *judged, *(f"unchanged: {glob}" for glob in proof.protect))
 
 
 def _tallies(tx: Tx, fires: list[FiringSummary], since: float) -> list[LoopTally]:

@@ -6,11 +6,15 @@ from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.errors import ModelError
 from treadle.core.history import without_reasoning
+from treadle.core.keys import Note
+from treadle.core.live import Retrying
 from treadle.core.state import State
 from treadle.models.request import ModelRequest
 from treadle.runtime import budget, context, fallbacks, outages, weak_replies
 from treadle.runtime.session import Session
 
+# How often one request was sent again at once. An outage has notes of its own.
+RETRIED = Note[int]("retried")
 WRAP_UP = ev.Message(
     "You have reached your limit, and can call no more tools. "
     "Report what you found, what you changed and what is left.",
@@ -41,11 +45,21 @@ async def _ask(session: Session, request: ModelRequest) -> None:
     """Commits a reply, or else mends the history for the driver to ask again."""
     state = session.state
     request = replace(request, patience=outages.patience(session))
+    retries = 0
+
+    def show(event: ev.Event) -> None:
+        nonlocal retries
+        retries += isinstance(event, Retrying)
+        session.show(event)
+
+    def events(reply: ev.Reply) -> list[ev.Event]:
+        return [*([RETRIED.event(retries)] if retries else []), _numbered(reply, state)]
+
     try:
-        await budget.complete(
-            session, session.model, request, lambda reply: [_numbered(reply, state)], session.show
-        )
+        await budget.complete(session, session.model, request, events, show)
     except ModelError as error:
+        if retries:
+            await session.commit(RETRIED.event(retries))
         if error.fault == "overflow":
             for feature in session.feature_set.features:
                 if await feature.after_overflow(error):

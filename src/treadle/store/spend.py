@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Usage, Value
 from treadle.store.database import Tx
+from treadle.store.events import PAGE
 from treadle.store.sessions import CHILD_MARK
 
 # The budget of a loop's run is named loop/NAME/FIRING, so that a prefix sums the loop's.
@@ -255,3 +256,17 @@ def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
         *roots,
     )
     return {root: None if unpriced else cost for root, cost, unpriced in rows}
+
+
+def run_costs(tx: Tx, budgets: list[str]) -> dict[str, float | None]:
+    """Sums each budget. An unknown price gives None, and a budget with no spend is absent."""
+    found: dict[str, float | None] = {}
+    for first in range(0, len(budgets), PAGE):
+        some = budgets[first : first + PAGE]
+        rows = tx.all(
+            "SELECT budget, sum(cost_usd), sum(unpriced) FROM spend "
+            f"WHERE budget IN ({', '.join('?' * len(some))}) GROUP BY budget",
+            *some,
+        )
+        found |= {budget: None if unpriced else cost for budget, cost, unpriced in rows}
+    return found

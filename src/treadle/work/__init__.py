@@ -8,6 +8,7 @@ from typing import Literal
 
 from treadle.core.content import Value
 from treadle.core.keys import Note, Survives
+from treadle.core.text import counted
 
 WorkState = Literal["empty", "unchecked", "failed", "verified", "merged", "discarded"]
 
@@ -47,6 +48,17 @@ class Disposal(Value, frozen=True):
     after: str = ""
 
 
+class ChangeSize(Value, frozen=True):
+    files: int = 0
+    # Lines.
+    added: int = 0
+    removed: int = 0
+
+    def __str__(self) -> str:
+        lines = f"+{self.added:,} -{self.removed:,}"
+        return f"{counted(self.files, 'file')} {lines}" if self.files else "no change"
+
+
 class PullRequest(Value, frozen=True):
     url: str
     number: int
@@ -83,6 +95,8 @@ DISPOSAL = Note[Disposal]("work.disposal")
 PULL_REQUEST = Note[PullRequest]("work.pull_request")
 # The state as a run left it, which is for listings alone.
 STATE = Note[WorkState]("work.state")
+# What a merge would have brought as a run ended, which is for the report.
+SIZE = Note[ChangeSize]("work.size")
 FINISHED = Note[Finished]("work.finished", Survives.FORK | Survives.UNDO)
 # A merge that is about to change the checkout. The next finds out from git whether it did.
 LANDING = Note[Disposal]("work.landing")

@@ -9,8 +9,9 @@ from treadle.goals.terms import PASSED, terms_of
 from treadle.runtime.feature import Feature
 from treadle.store.sessions import TEAM
 from treadle.undo.feature import tree_hash
-from treadle.work import CHECKED, STATE, Checked
+from treadle.work import CHECKED, SIZE, STATE, Checked
 from treadle.work.history import last_round, read_history
+from treadle.work.sizes import size_between
 from treadle.work.state import inspect_work, state_of
 from treadle.work.trees import branch_of, is_all_committed, work_tree
 from treadle.workspace.git import GitError
@@ -67,4 +68,8 @@ class WorkFeature(Feature):
         lines = [f"the work is {text}"] if state == "unchecked" and history.has_passed else []
         if facts.strays and state not in ("merged", "discarded"):
             lines.append(f"these new files look stray: {list_paths(facts.strays)}")
-        return [STATE.event(state, "\n".join(lines))]
+        notes = [STATE.event(state, "\n".join(lines))]
+        if found := facts.changes:
+            size = await asyncio.to_thread(size_between, found.git, found.old, found.new)
+            notes.append(SIZE.event(size))
+        return notes

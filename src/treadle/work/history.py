@@ -84,7 +84,7 @@ def read_history(tx: Tx, session: str) -> History:
                 history.undone = not redo
             case ev.RunStarted():
                 history.undone = False
-    for event in _in_effect(records):
+    for event in (record.event for record in in_effect(records)):
         if isinstance(event, ev.RunStarted | ev.SettingsChanged) and has_goals(event.settings):
             history.terms = terms_of(event.settings)
         if isinstance(event, ev.RunStarted | ev.RunEnded):
@@ -123,14 +123,14 @@ def last_round(tx: Tx, session: str, after: int) -> Round:
     return round
 
 
-def _in_effect(records: list[ev.Record]) -> list[ev.Event]:
+def in_effect(records: list[ev.Record]) -> list[ev.Record]:
     """Leaves out what undos have taken back. A redo takes back an undo in just that way."""
-    kept: list[ev.Event] = []
+    kept: list[ev.Record] = []
     last = None
     for record in reversed(records):
         if last is not None and (record.seq or 0) > last:
             continue
         if isinstance(record.event, ev.Rewound):
             last = record.event.to
-        kept.append(record.event)
+        kept.append(record)
     return kept[::-1]

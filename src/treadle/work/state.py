@@ -20,7 +20,7 @@ from treadle.util.files import digest
 from treadle.work import CheckResult, Disposal, WorkState
 from treadle.work.history import History, read_history
 from treadle.work.strays import find_strays
-from treadle.work.trees import branch_of, inspect_branch
+from treadle.work.trees import Comparison, branch_of, inspect_branch
 
 
 class Work(Value, frozen=True):
@@ -78,6 +78,7 @@ class WorkFacts(NamedTuple):
     disposal: Disposal | None = None
     strays: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
+    changes: Comparison | None = None
 
 
 def state_of(history: History, facts: WorkFacts) -> tuple[WorkState, str]:
@@ -111,7 +112,13 @@ def inspect_work(home: Path, row: SessionRow, history: History) -> WorkFacts:
         strays = tuple(find_strays(changes.git, changes.old, changes.new))
         is_empty = changes.old == changes.new
         return WorkFacts(
-            branch.tree, branch.target, is_empty, branch.disposal, strays, changes.conflicts
+            branch.tree,
+            branch.target,
+            is_empty,
+            branch.disposal,
+            strays,
+            changes.conflicts,
+            changes,
         )
     return WorkFacts(disposal=history.disposals[-1] if history.disposals else None)
 

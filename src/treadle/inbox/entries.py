@@ -1,0 +1,196 @@
+"""One run in the report: what it changed and cost, how its work stands, and what is next."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple, cast, get_args
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.core.text import counted, dollars
+from treadle.inbox.runs import Milestone, RunRecord
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions, spend
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.work import ChangeSize, WorkState
+from treadle.work.marks import read_marks
+from treadle.work.state import Work, describe_work
+from treadle.worktrees.feature import worktree_of
+
+# Git is asked about the work of this many sessions, the latest. Any other has its recorded state.
+MAX_INSPECTED = 20
+FRESH_SECONDS = 30.0
+MAX_WAIT_SECONDS = 5.0
+
+
+class ReportEntry(Value, frozen=True):
+    at: float
+    # None for a firing that had no run.
+    session: str | None
+    title: str
+    text: str = ""
+    # What a completed run passed. With none, it is only the model's word.
+    checks: tuple[str, ...] = ()
+    # The model ended the run as failed, and `text` is its reason.
+    gave_up: bool = False
+    branch: str | None = None
+    # None if it is not known, as when the snapshots are gone.
+    size: ChangeSize | None = None
+    # These three include the run's children. The cost is None if a model has no known price.
+    cost_usd: float | None = 0.0
+    retries: int = 0
+    compactions: int = 0
+    # These two are of the session as it is now, after any later run.
+    state: WorkState | None = None
+    next_command: str = ""
+    undone: bool = False
+    forked_from: str | None = None
+
+    def __str__(self) -> str:
+        if self.gave_up:
+            return " · ".join(filter(None, [self.text, self.session, self.title]))
+        passed = f"passed {'; '.join(self.checks)}" if self.checks else ""
+        return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
+
+    @property
+    def marks(self) -> list[str]:
+        fork = f"fork of {self.forked_from}" if self.forked_from else ""
+        return list(filter(None, ["undone" * self.undone, fork]))
+
+    @property
+    def figures(self) -> list[str]:
+        """Its branch, size and cost, and any retries and compactions."""
+        retries = f"{self.retries:,} {'retry' if self.retries == 1 else 'retries'}"
+        figures = [
+            self.branch,
+            self.size and str(self.size),
+            dollars(self.cost_usd),
+            self.retries and retries,
+            self.compactions and counted(self.compactions, "compaction"),
+        ]
+        return [each for each in figures if isinstance(each, str)]
+
+    @property
+    def details(self) -> list[str]:
+        """The lines that follow its own."""
+        if self.session is None:
+            return []
+        state = [self.state] if self.state and self.state != "empty" else []
+        return [" · ".join([*self.marks, *state, *self.figures]), f"next: {self.next_command}"]
+
+
+class Found(NamedTuple):
+    """What an entry is made from."""
+
+    row: SessionRow
+    run: RunRecord | None
+    at: float
+    text: str
+    milestone: Milestone | None = None
+
+
+class Inspections:
+    """Asks git about one session's work after another, and keeps the answers for a while."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._known: dict[tuple[str, float, int], tuple[float, Work | None]] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    async def of(self, rows: Sequence[SessionRow]) -> dict[str, Work | None]:
+        """Waits only for work that it has never seen, and not for long: a merge may hold a lock."""
+        now, known = time.monotonic(), self._known
+        keys = [(row.id, row.created, row.seq) for row in rows]
+        due = [key for key in keys if key not in known or known[key][0] < now - FRESH_SECONDS]
+        if due and (self._task is None or self._task.done()):
+            due.sort(key=known.__contains__)
+            self._task = self._runtime.spawn(self._inspect(due))
+            if due[0] not in known:
+                await asyncio.wait([self._task], timeout=MAX_WAIT_SECONDS)
+        return {key[0]: known[key][1] for key in keys if key in known}
+
+    async def _inspect(self, keys: list[tuple[str, float, int]]) -> None:
+        deadline = time.monotonic() + MAX_WAIT_SECONDS
+        for key in keys:
+            work = None
+            with suppress(UsageError, OSError):
+                work = await describe_work(self._runtime, key[0])
+            for outdated in [each for each in self._known if each[0] == key[0]]:
+                del self._known[outdated]
+            self._known[key] = time.monotonic(), work
+            if time.monotonic() > deadline:
+                break
+
+
+async def make_entries(runtime: Runtime, found: Sequence[Found]) -> list[ReportEntry]:
+    rows = list({each.row.id: each.row for each in found}.values())
+
+    def read(tx: Tx) -> tuple[dict[str, str], dict[str, float | None]]:
+        return read_marks(tx, rows), spend.run_costs(tx, [it.run.budget for it in found if it.run])
+
+    marks, costs = await runtime.db.read(read)
+    branches = {row.id: _branch(runtime, row) for row in rows}
+    # Without a branch or a verdict, git has nothing to add.
+    unsure = [row for row in rows if not row.held and (branches[row.id] or row.id in marks)]
+    latest = sorted(unsure, key=lambda row: -row.updated)[:MAX_INSPECTED]
+    inspected = await runtime.shared(Inspections).of(latest)
+    changed = {it.row.id for it in found if _has_changed(it)}
+    entries = []
+    for row, run, at, text, milestone in found:
+        work = inspected.get(row.id)
+        state = work.state if work else _recorded_state(row, marks, row.id in changed)
+        entry = ReportEntry(
+            at=at,
+            session=row.id,
+            title=row.title,
+            text=text,
+            checks=milestone.checks if milestone else (),
+            gave_up=bool(milestone and milestone.gave_up),
+            branch=branches[row.id],
+            size=run.size if run else None,
+            cost_usd=costs.get(run.budget, 0.0) if run else 0.0,
+            retries=run.retries if run else 0,
+            compactions=run.compactions if run else 0,
+            state=state,
+            next_command=next_command(row, state, branches[row.id], work),
+            undone=bool(milestone and milestone.undone),
+            forked_from=row.origin,
+        )
+        entries.append(entry)
+    return entries
+
+
+def _branch(runtime: Runtime, row: SessionRow) -> str | None:
+    worktree = row.kind != sessions.REVIEW and worktree_of(runtime.home, row)
+    return worktree.branch if worktree else None
+
+
+def _has_changed(found: Found) -> bool:
+    stands = not (found.milestone and found.milestone.undone)
+    return stands and found.run is not None and found.run.size != ChangeSize()
+
+
+def _recorded_state(row: SessionRow, marks: dict[str, str], has_changed: bool) -> WorkState:
+    if (mark := marks.get(row.id, "").rpartition(" ")[2]) in get_args(WorkState):
+        return cast(WorkState, mark)
+    if not has_changed:
+        return "empty"
+    return "failed" if row.status == "failed" else "unchecked"
+
+
+def next_command(row: SessionRow, state: WorkState, branch: str | None, work: Work | None) -> str:
+    """Returns the command that a user most likely wants for the session."""
+    if not row.finished and (row.held or row.status == "queued"):
+        return f"treadle show {row.id} --follow"
+    if row.kind == sessions.REVIEW:
+        return f"treadle review {row.id}"
+    if state in ("merged", "discarded"):
+        return f"treadle show {row.id}"
+    if not row.finished or row.resumable:
+        return f"treadle resume {row.id}"
+    if state in ("empty", "failed") or row.status != "completed":
+        return f"treadle show {row.id}"
+    is_in_the_way = work and (work.conflicts or work.strays or work.pull_request)
+    return f"treadle {'merge' if branch and not is_in_the_way else 'diff'} {row.id}"
