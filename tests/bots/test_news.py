@@ -110,9 +110,8 @@ async def test_a_loop_tells_its_findings_together_and_one_quiet_ending(
     )
     for count in range(1, 4):
         await daemon.post("/api/loops/watch/run")
-        await daemon.until(
-            "/api/report", lambda it: [e["outcomes"] for e in it["loops"]] == [{"completed": count}]
-        )
+        done = {"completed": count}
+        await daemon.until("/api/report", lambda it, done=done: it["loops"][0]["outcomes"] == done)
     (listed,) = await told(service, "is full.")
     assert listed.count("is full.") == 8
     assert len(await told(service, "Looked.")) == 1

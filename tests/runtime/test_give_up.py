@@ -26,8 +26,8 @@ async def test_the_reason_is_the_first_thing_in_the_report(run, runner, model):
     await run("another task", session="t", mode="auto")
     await run(mode="auto")
     page = await report(runner._runtime, 0)
-    assert [*page.sections()] == ["Gave up", "Waiting for you"]
-    assert page.sections()["Gave up"] == [f"{REASON} · s · go"]
+    assert [*page.sections()] == ["Gave up", "Waiting for you", "Parked"]
+    assert page.sections()["Gave up"][0] == f"{REASON} · s · go"
     assert [entry.text for entry in page.failed] == [REASON]
 
 

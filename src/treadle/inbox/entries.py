@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, cast, get_args
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
+from treadle.core.errors import TreadleError
 from treadle.core.text import counted, dollars
 from treadle.inbox.runs import Milestone, RunRecord
 from treadle.runtime.runtime import Runtime
@@ -115,7 +115,7 @@ class Inspections:
         deadline = time.monotonic() + MAX_WAIT_SECONDS
         for key in keys:
             work = None
-            with suppress(UsageError, OSError):
+            with suppress(TreadleError, OSError):
                 work = await describe_work(self._runtime, key[0])
             for outdated in [each for each in self._known if each[0] == key[0]]:
                 del self._known[outdated]

@@ -52,7 +52,7 @@ class Branch(NamedTuple):
 def branch_of(home: Path, row: SessionRow) -> Worktree | None:
     """Returns the session's worktree, if it has a branch that can be merged somewhere."""
     worktree = worktree_of(home, row)
-    return worktree if worktree and worktree.origin else None
+    return worktree if worktree and worktree.origin and row.kind != sessions.REVIEW else None
 
 
 def work_tree(worktree: Worktree) -> str:
