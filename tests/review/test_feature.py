@@ -5,9 +5,11 @@ import sys
 
 import pytest
 
+from tests.harness import until
 from tests.review.support import BROKEN, finding, need_sandbox, submit, traces
 from tests.workspace.support import commit, git, write
 from treadle import UsageError
+from treadle.daemon.discovery import end_daemon
 from treadle.testing import bash, call, fail, say
 
 
@@ -141,3 +143,16 @@ def test_a_killed_review_is_carried_on(agent, repo, home):
     assert agent.model.last_tool_result.split() == ["ran"]
     assert agent.model.requests[-1].text.count("+    return a - b") == 1
     assert (traces(repo), os.listdir(home / "worktrees")) == (before, [])
+
+
+@pytest.mark.slow
+def test_a_detached_review_is_finished_by_the_daemon(agent, repo, home, request):
+    request.addfinalizer(lambda: end_daemon(home))
+    before = traces(repo)
+    agent.model.script(submit(finding()).with_delay(1))
+    assert command(agent, "--session", "r", "--detach").wait().code == 0
+    until(lambda: agent.cli("sessions", "--json").json[0]["status"] == "completed")
+    assert agent.cli("review", "r").code == 5
+    assert traces(repo) == before
+    assert "next: treadle review r" in agent.cli("report").out
+    assert agent.cli("delete", "r", "--yes").code == 0
