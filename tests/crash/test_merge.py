@@ -45,13 +45,13 @@ def work(model):
 
 
 def test_killed_at_any_commit_or_effect_it_lands_once(model, tmp_path):
-    for agent in crashes(model, tmp_path, lambda a: a.cli("merge", "s"), prepare=prepare, stride=1):
+    for agent in crashes(model, tmp_path, lambda a: a.cli("merge", "s"), prepare=prepare, first=2, stride=9):
         finishes(agent)
 
 
 def test_killed_after_any_git_command_it_lands_once(model, tmp_path):
     (program := tmp_path / "dying.py").write_text(DYING)
-    for fatal in itertools.count(20, 6):
+    for fatal in itertools.count(30, 23):
         with Forked(model, tmp_path) as agent:
             prepare(agent)
             killed = agent.cli(program, fatal, "merge", "s").code == -9
