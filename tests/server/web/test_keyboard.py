@@ -43,6 +43,7 @@ def choose(page, name, then="Enter"):
         assert page.evaluate(FAINT) == []
     for _ in range(60):
         page.keyboard.press("Tab")
+        expect(page.locator(":focus[data-settling]")).to_have_count(0)
         focused = page.evaluate(FOCUSED)
         assert not focused["isControl"] or (focused["name"] and focused["isSeen"]), focused
         if focused["isControl"] and name in focused["name"]:

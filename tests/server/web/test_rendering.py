@@ -34,7 +34,7 @@ async def test_refreshes_of_an_unchanged_session_ask_git_nothing(daemon, model, 
     readings, work = [], Session.work
     monkeypatch.setattr(Session, "work", lambda self: readings.append(self.id) or work(self))
     async with daemon.http.get("/sessions/s?before=0") as first:
-        assert "The work is unchecked" in await first.text()
+        assert "work unchecked" in await first.text()
     headers = {"If-None-Match": first.headers["ETag"]}
     async with daemon.http.get("/sessions/s?before=0", headers=headers) as second:
         assert (second.status, readings) == (304, ["s"])

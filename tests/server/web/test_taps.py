@@ -163,6 +163,18 @@ def test_a_command_shows_its_output_and_stops_and_a_message_outlasts_a_reload(pa
     expect(page.get_by_label("Message")).to_have_value("")
 
 
+def test_a_draft_shows_what_was_changed_elsewhere_meanwhile(page, agent):
+    agent.cli("loop", "add", "nightly", "--every", "1d", "the first prompt")
+    page.goto("/loops/nightly")
+    page.locator("details:has(#loop) > summary").click()
+    page.get_by_label("Prompt").fill("my draft")
+    agent.cli("loop", "edit", "nightly", "the newer prompt")
+    page.reload()
+    expect(page.get_by_label("Prompt")).to_have_value("my draft")
+    expect(page.locator("#loop .changed")).to_be_visible()
+    sees(page, "the newer prompt", "#loop .changed")
+
+
 def test_a_used_link_and_then_a_good_one_sign_in(browser, page, agent):
     used, good = (agent.cli("web", "--no-open").out.strip() for _ in range(2))
     page.goto(used)

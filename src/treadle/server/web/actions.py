@@ -35,12 +35,12 @@ async def undo(call: HttpCall, id: str, body: UndoForm) -> PageUpdate:
 async def _undo(runtime: Runtime, send: Send, id: str, run: int) -> PageUpdate:
     row = await _while_undoable(runtime, id, run)
     found = await diff(runtime, row.id, 1)
-    files = [f"{change.kind} {path}" for path, change in found.files.items()]
+    files = [f"• {path}, which it {change.kind}" for path, change in found.files.items()]
     if more := files[MAX_LISTED_FILES:]:
         files[MAX_LISTED_FILES:] = [f"and {len(more):,} more"]
     question = (
         f"Undo the run “{one_line(found.runs[-1].prompt)}”?",
-        f"That takes back its part of the conversation{', and:' if files else '.'}",
+        f"This takes back what was said in it{', and these files:' if files else '.'}",
     )
     if not await send.confirm("\n".join([*question, *files]), ""):
         return NOTHING_DONE

@@ -96,7 +96,9 @@ export async function refresh() {
     try {
       const headers = version ? { "If-None-Match": version } : {};
       const response = await fetch($("main").dataset.source ?? location.href, { headers });
-      if (response.status === 401) return location.reload();
+      // What has just been deleted from this page is about to be left anyway.
+      const isGone = response.status === 404 && !$("form[aria-busy]");
+      if (response.status === 401 || isGone) return location.reload();
       const page = parse(await response.text());
       version = response.headers.get("ETag") ?? "";
       setOffline(response.status >= 500);
