@@ -45,7 +45,9 @@ def work(model):
 
 
 def test_killed_at_any_commit_or_effect_it_lands_once(model, tmp_path):
-    for agent in crashes(model, tmp_path, lambda a: a.cli("merge", "s"), prepare=prepare, first=2, stride=9):
+    for agent in crashes(
+        model, tmp_path, lambda a: a.cli("merge", "s"), prepare=prepare, first=2, stride=9
+    ):
         finishes(agent)
 
 

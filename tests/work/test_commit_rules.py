@@ -12,7 +12,6 @@ from tests.workspace.support import commit, git, write
 from treadle import Conflict, Unproven, UsageError
 from treadle.work.commit_rules import HookFiles, read_rules
 from treadle.work.merge import merge
-from treadle.work.proof import commit_to_push
 from treadle.work.request import Audience
 from treadle.workspace.git import open_checkout
 
@@ -60,6 +59,16 @@ async def test_the_checks_run_again_on_what_a_hook_has_changed(night, project, h
         assert (await night.session.merge()).proof == "checked"
         assert (project / "a").read_text() == "NEW\n" and not git(project, "status", "-s")
         assert (await night.session.work()).state == "merged"
+
+
+@slow
+async def test_the_hook_for_merge_commits_runs_where_git_would_make_one(night, project, hook):
+    hook("pre-merge-commit", "echo no merges; false")
+    await night.does("echo 2 > a")
+    assert (await night.session.merge()).commit == git(project, "rev-parse", "treadle/s")
+    await night.does("echo 3 > a")
+    commit(project, {"b": "2\n"})
+    await night.refused(Unproven, "no merges")
 
 
 def in_tree(project):
@@ -205,19 +214,6 @@ async def test_a_commit_is_signed_with_gpg(night, project, monkeypatch):
             subprocess.run(["gpgconf", "--kill", "gpg-agent"], check=True)
 
 
-@slow
-@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
-async def test_each_push_adds_one_signed_commit_and_a_repeat_none(night, project, runtime, ssh_key):
-    await night.does("echo 2 > a")
-    first = (await commit_to_push(runtime, "s")).commit
-    assert (await commit_to_push(runtime, "s")).commit == first
-    assert (await commit_to_push(runtime, "s", pushed=first)).commit == first
-    await night.does("echo 3 > a", "Raise it further")
-    second = (await commit_to_push(runtime, "s", pushed=first)).commit
-    assert git(project, "log", "-1", "--format=%G? %P %s", second) == f"G {first} Raise it further"
-    assert (await night.session.merge()).commit == second
-
-
 @pytest.fixture
 def encrypted(project):
     script(project / "crypt.sh", ROT13)
@@ -236,8 +232,9 @@ def encrypted(project):
 async def test_files_go_through_the_users_filter(night, project, encrypted, also):
     work = "echo new > new.key; echo changed > old.key; rm gone.key; mv moved.key there.key"
     await night.does(f"{work}; {also}", until="grep new new.key")
+    shown = [each.path for each in (await night.session.diff()).files]
     merged = await night.session.merge()
-    assert merged.left == [] and not (project / "ran").exists()
+    assert merged.files == shown and merged.left == [] and not (project / "ran").exists()
     wanted = {"new.key": "new\n", "old.key": "changed\n", "there.key": "moved\n"}
     assert {path.name: path.read_text() for path in project.glob("*.key")} == wanted
     stored = [git(project, "cat-file", "blob", f"HEAD:{name}") for name in wanted]
@@ -247,6 +244,14 @@ async def test_files_go_through_the_users_filter(night, project, encrypted, also
         assert not git(project, "status", "-s")
         assert (await night.session.work()).state == "merged"
         assert (await night.session.merge()).status == "unchanged"
+
+
+@slow
+async def test_no_commit_lands_in_which_a_file_escaped_its_filter(night, project, encrypted):
+    await night.does(": > .gitattributes; echo plain > new.key")
+    await night.does("git checkout main -- .gitattributes; git rm -qf new.key; echo 2 > a")
+    assert (await night.session.merge()).files == ["a"]
+    assert "plain" not in git(project, "log", "-p")
 
 
 @slow

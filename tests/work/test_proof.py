@@ -6,6 +6,7 @@ import math
 import pytest
 
 from tests.harness import until
+from tests.teams.scene import Team, plan, step
 from tests.work.merges import sandboxed, subjects
 from tests.workspace.support import commit, git, write
 from treadle import Conflict, Unproven, UsageError
@@ -14,7 +15,6 @@ from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.core.errors import Settled
 from treadle.testing import bash, call, say
 from treadle.work.merge import merge
-from treadle.work.proof import commit_to_push
 from treadle.work.request import Audience
 
 slow = pytest.mark.slow
@@ -280,12 +280,25 @@ async def test_merges_that_race_take_turns(night, project, runtime):
 
 
 @slow
-async def test_a_commit_to_push_is_proven_without_the_users_newer_commits(night, project, runtime):
-    await night.does("echo 2 | tee a > b", until=SAME)
-    commit(project, {"a": "conflicts\n"})
-    with night.changing_nothing():
-        first = await commit_to_push(runtime, "s")
-        assert (first.proof, first.commit) == ("verified", git(project, "rev-parse", "treadle/s"))
-        await night.does("echo 3 > a")
-        with pytest.raises(Unproven):
-            await commit_to_push(runtime, "s", pushed=first.commit)
+async def test_a_goal_that_was_not_met_is_refused_after_a_later_run_too(night, run, model):
+    turns = [bash("echo 2 > a"), say("Raise it"), call("give_up", reason="no"), say("Sorry")]
+    rejects = call("verdict", passed=False, findings="It is 2.")
+    model.respond(lambda asked: rejects if "verdict" in asked.tools else turns.pop(0))
+    assert (await run(worktree=True, mode="auto", goal="a is 3")).status == "failed"
+    assert (await run("why?")).status == "completed"
+    await night.refused(Unproven, "has not met its goal")
+
+
+@slow
+async def test_a_teams_task_is_proven_and_handed_back(night, runner, model, project):
+    team = Team(model)
+    team.steps, team.work["mend"] = [step("one")], [bash("rm poison")]
+    team.orders["it was refused"] = plan(step("mend"))
+    usual = {"cwd": project, "model": model.name, "base_url": model.url, "session": "s"}
+    task = await runner.start_team("build", until="! test -e poison", **usual)
+    assert (await task.wait()).status == "completed"
+    commit(project, {"poison": ""})
+    await night.refused(Unproven, "failed on the merged tree")
+    assert (await (await night.session.hand_back()).wait()).status == "completed"
+    assert (await night.session.merge(squash=True)).files == ["one.txt", "poison"]
+    assert (await delete.plan(runner._runtime, "s")).unmerged == []

@@ -10,6 +10,7 @@ from treadle.cli.changes import chosen, session_argument, tell_list
 from treadle.cli.common import json_flag, on_signals, print_json, tell, with_runtime
 from treadle.cli.questions import at_terminal
 from treadle.client import queries
+from treadle.client.session import Session
 from treadle.core.errors import TreadleError
 from treadle.runtime.runtime import Runtime
 from treadle.work import merge as merging
@@ -49,7 +50,7 @@ async def merge(
     on_signals(lambda _: task.cancelling() or task.cancel())
     await asyncio.wait([task])
     if task.cancelled():
-        tell("interrupted: nothing was merged")
+        tell(f"interrupted: {await Session(runtime, id).work()}")
         return INTERRUPTED
     try:
         done = task.result()

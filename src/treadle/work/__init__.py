@@ -1,7 +1,7 @@
 """A session's work: its state, what a merge would bring, and merging or discarding it.
 
-`proof.commit_to_push` gives a pull request the commit that a merge would make: proven, and put
-through the user's hooks, filters and signing.
+A merge and a pull request both get their commit from `proof.proving`: it has passed the checks,
+and gone through the user's hooks, filters and signing.
 """
 
 from typing import Literal

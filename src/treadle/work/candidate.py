@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from treadle.goals.testing_settings import tables_in
 from treadle.work.commit_rules import HookFiles
+from treadle.work.trees import work_tree
 from treadle.workspace.git import Blob, Git, open_checkout
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees import commits, filters, merging
@@ -21,7 +22,7 @@ CONFLICTED = "Merge with conflicts, to be resolved"
 
 
 class Candidate(NamedTuple):
-    # The session's branch, and its tree.
+    # The session's branch, and the tree by which its state knows the work.
     tip: str
     work_tree: str
     # What the new commit goes on top of.
@@ -38,15 +39,16 @@ def find_candidate(
     worktree: Worktree, onto: str, left: list[str], finished: Sequence[str], *, converts: bool
 ) -> Candidate:
     """Merges the branch onto a commit. The `finished` commits have been through the filters."""
+    work = work_tree(worktree)
     with worktree.git(worktree.origin) as git:
         theirs = tip = git.text("rev-parse", worktree.ref)
-        work_tree = tree_of(git, tip)
         converted = _converted(git, worktree, onto, finished) if converts and worktree.ready else {}
-        if cleaned := git.edited_tree(work_tree, converted) if converted else "":
+        if converted:
+            cleaned = git.edited_tree(tree_of(git, tip), converted)
             theirs = git.text("commit-tree", cleaned, "-p", tip, "-m", "Filtered")
         tree, conflicts = merging.merged_tree(git, onto, theirs)
     left = [path for path in left if path not in converted]
-    return Candidate(tip, work_tree, onto, tree, conflicts, converted, left)
+    return Candidate(tip, work, onto, tree, conflicts, converted, left)
 
 
 def tree_of(git: Git, commit: str) -> str:
@@ -62,7 +64,8 @@ def _converted(
     own, base = open_checkout(worktree.path), user.text("merge-base", onto, worktree.ref)
     kept_back = own.filtered_paths(commits.uncommitted_work(worktree, own))
     paths = kept_back | user.filtered_paths(user.tree_changes(base, worktree.ref))
-    stored = filters.stored_ids(user, [base, *filter(user.commit_id, finished)]) if paths else ()
+    known = {base, user.text("merge-base", "HEAD", worktree.ref, ok=(0, 1)) or base, *finished}
+    stored = filters.stored_ids(user, filter(user.commit_id, known)) if paths else ()
     converted: dict[str, Blob | None] = {}
     for path in sorted(paths):
         if not status_of(worktree.path, path):
@@ -72,6 +75,12 @@ def _converted(
             as_it_is = own.text("hash-object", "--no-filters", "--", path)
             converted[path] = blob._replace(id=as_it_is) if as_it_is in stored else blob
     return converted
+
+
+def ever_had_filtered_files(git: Git, found: Candidate) -> bool:
+    """Whether any commit of the branch may hold a file that no filter has converted."""
+    options = ("-z", "--format=", "--name-only", "--no-renames", "--no-show-signature")
+    return bool(git.filtered_paths({*git.fields("log", *options, f"{found.onto}..{found.tip}")}))
 
 
 def conflicted_commits(git: Git, found: Candidate) -> list[str]:

@@ -11,8 +11,9 @@ from treadle.goals import definitions
 from treadle.goals.scope import Ignored
 from treadle.workspace.git import Git
 
-# In the order in which `git commit` runs them.
-HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
+MERGE_HOOK = "pre-merge-commit"
+# In the order in which they run.
+HOOKS = ("pre-commit", MERGE_HOOK, "prepare-commit-msg", "commit-msg")
 MAX_SCRIPT_BYTES = 200_000
 # The files, in any folder, that tell a hook manager what to run.
 _SETTINGS = re.compile(
@@ -44,12 +45,14 @@ class CommitRules(NamedTuple):
     signs: bool = False
 
 
-def read_rules(git: Git) -> CommitRules:
+def read_rules(git: Git, *, diverged: bool = False) -> CommitRules:
+    """As in git, the hook for merge commits applies only if both sides have new commits."""
     signs = _setting(git, "commit.gpgSign", "bool") == "true"
     common = Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
     named = _setting(git, "core.hooksPath", "path")
     folder, top = (git.folder / (named or common / "hooks")).resolve(), git.folder.resolve()
-    hooks = tuple(name for name in HOOKS if _is_executable(folder / name))
+    wanted = (name for name in HOOKS if diverged or name != MERGE_HOOK)
+    hooks = tuple(name for name in wanted if _is_executable(folder / name))
     if folder.is_relative_to(top) and not folder.is_relative_to(common):
         folder = folder.relative_to(top)
     return CommitRules(hooks, str(folder), signs)

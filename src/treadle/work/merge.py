@@ -18,7 +18,7 @@ from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import DISPOSAL, LANDING, Disposal
 from treadle.work.candidate import Candidate, tree_of
-from treadle.work.proof import Proof, Proven, Prover, proving
+from treadle.work.proof import Proof, Proven, Prover, proving, to_the_end
 from treadle.work.request import NOBODY, PLAIN, Audience, MergeRequest
 from treadle.work.trees import left_uncommitted
 from treadle.workspace.git import Git, checkout_of, open_checkout
@@ -113,12 +113,7 @@ async def _attempt(prover: Prover, target: str) -> Merged | None:
     # What is in the way shows now, and not after a long check.
     await asyncio.to_thread(_make_way, prover, found)
     proven = await prover.prove(found)
-    # From here on, an interruption waits for the end.
-    landing = asyncio.ensure_future(_land(prover, target, found, proven))
-    try:
-        return await asyncio.shield(landing)
-    except asyncio.CancelledError:
-        return await landing
+    return await to_the_end(_land(prover, target, found, proven))
 
 
 def _target(git: Git) -> str:

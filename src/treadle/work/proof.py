@@ -8,10 +8,10 @@ only what is new, and whoever comes after a crash finds the commit and makes no 
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -25,12 +25,12 @@ from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.work import CHECKED, FINISHED, REFUSAL, Checked, Finished, Refusal, candidate, trial_id
-from treadle.work.candidate import Candidate
+from treadle.work.candidate import Candidate, tree_of
 from treadle.work.commit_rules import CommitRules, HookFiles, read_rules
 from treadle.work.evidence import Evidence, changed_ignored, has_passed, read_evidence, tampering
 from treadle.work.message import commit_message
 from treadle.work.refusals import CAN_BE_HANDED_BACK, BothChanged, Unproven, indented, ways_on
-from treadle.work.request import NOBODY, PLAIN, Audience, MergeRequest
+from treadle.work.request import Audience, MergeRequest
 from treadle.work.state import describe_work
 from treadle.work.trees import branch_of, work_tree
 from treadle.work.trial import TrialFailed, run_trial
@@ -44,6 +44,7 @@ from treadle.worktrees.message import from_paths
 
 PUSH_HOOK = "pre-push"
 SIGNING_SECONDS = 120
+T = TypeVar("T")
 # "checked" just now, or "verified" by an earlier pass of that very tree.
 Proof = Literal["checked", "verified", "unchecked", "forced"]
 
@@ -109,6 +110,10 @@ class Prover:
             if (ending := evidence.history.ending) and ending.status != "completed":
                 how = "failed" if ending.status == "failed" else "was stopped"
                 raise Unproven(indented(f"the last run {how}", ending.text), ways_on(id))
+            # With no command to run again, the last verdict is all that there is.
+            terms, verdict = evidence.history.terms, evidence.history.verdict_on(found.work_tree)
+            if verdict and not verdict.passed and terms and terms.goal and not terms.until:
+                raise Unproven(f"the work has not met its goal: {verdict.reason}", ways_on(id))
             if marked := await asyncio.to_thread(candidate.still_marked, self.git, found):
                 listed = "\n".join(map(path_text, marked))
                 raise Unproven(indented("a conflict's markers are still in", listed), ways_on(id))
@@ -118,7 +123,7 @@ class Prover:
     async def prove(self, found: Candidate, also: Sequence[str] = (), message: str = "") -> Proven:
         """Returns a commit on top of `found.onto`. A new single one has `also` as parents too."""
         evidence, request = await self.evidence(), self._request
-        rules = await asyncio.to_thread(read_rules, self.git) if self.is_users else CommitRules()
+        rules = await asyncio.to_thread(self._rules, found)
         is_new = await asyncio.to_thread(self._needs_one_commit, found, rules, evidence.finished)
         rules = rules if is_new else CommitRules()
         terms = evidence.history.terms
@@ -143,10 +148,15 @@ class Prover:
         """Runs the user's pre-push hook on a checkout of that commit, and raises if it refuses."""
         rules = await asyncio.to_thread(read_rules, self.git) if self.is_users else CommitRules()
         if rules.folder and os.access(self.git.folder / rules.folder / PUSH_HOOK, os.X_OK):
-            tree, rules = candidate.tree_of(self.git, commit), rules._replace(hooks=(PUSH_HOOK,))
+            tree, rules = tree_of(self.git, commit), rules._replace(hooks=(PUSH_HOOK,))
             found = Candidate(commit, tree, commit, tree, (), {}, [])
             plan = await asyncio.to_thread(self._plan, found, rules, await self.evidence(), "")
             await self._try(found, replace(plan, push=(update, *arguments)), None)
+
+    def _rules(self, found: Candidate) -> CommitRules:
+        if not self.is_users:
+            return CommitRules()
+        return read_rules(self.git, diverged=not self.git.is_ancestor(found.onto, found.tip))
 
     def _needs_one_commit(
         self, found: Candidate, rules: CommitRules, finished: Sequence[Finished]
@@ -154,11 +164,12 @@ class Prover:
         git, request = self.git, self._request
         own = git.text("rev-list", "--first-parent", f"{found.onto}..{found.tip}").split()
         asked = {each.commit: each.asked for each in finished}
-        is_ahead = git.is_ancestor(found.onto, found.tip) and found.tree == found.work_tree
+        is_ahead = git.is_ancestor(found.onto, found.tip) and found.tree == tree_of(git, found.tip)
         if is_ahead and asked.keys() >= set(own):
             reworded = bool(own) and request.message not in (None, asked[found.tip])
             return reworded or (request.squash and len(own) > 1)
         wanted = request.squash or rules.hooks or rules.signs or found.converted
+        wanted = wanted or (self.is_users and candidate.ever_had_filtered_files(git, found))
         return bool(wanted or candidate.conflicted_commits(git, found))
 
     def _plan(
@@ -333,30 +344,13 @@ async def proving(
             await prover.note(REFUSAL.event(Refusal(error.message, protected), text))
             raise
         finally:
-            await runtime.lifecycle.delete(trial_id(session))
+            await to_the_end(runtime.lifecycle.delete(trial_id(session)))
 
 
-async def commit_to_push(
-    runtime: Runtime,
-    session: str,
-    *,
-    pushed: str | None = None,
-    request: MergeRequest = PLAIN,
-    to: Audience = NOBODY,
-) -> Proven:
-    """Proves the work, and returns the tip of its branch once that is fit to push.
-
-    `pushed` is the commit that the remote has of this branch, if any, and stays in its history.
-    The user's checkout does not change. The caller must not hold the session. It raises
-    `Unproven`, which `hand_back` can then pass to the session.
-    """
-    row = await runtime.db.read(sessions.find, session)
-    if not branch_of(runtime.home, row):
-        raise UsageError(f"session {row.id} has no branch of its own")
-    async with proving(runtime, row.id, request, to) as prover:
-        git, ref = prover.git, prover.worktree.ref
-        base = await asyncio.to_thread(git.text, "merge-base", "HEAD", ref)
-        found = await prover.candidate(pushed or base)
-        await prover.refuse_unfit(found)
-        behind = pushed and not await asyncio.to_thread(git.is_ancestor, base, pushed)
-        return await prover.prove(found, [base] if behind else [])
+async def to_the_end(work: Awaitable[T]) -> T:
+    """Awaits the last steps of a merge or a refusal, for which an interruption comes too late."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        return await task

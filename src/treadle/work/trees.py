@@ -69,6 +69,9 @@ def work_tree(worktree: Worktree) -> str:
             index = git.text("rev-parse", "--path-format=absolute", "--git-path", "index")
             trial = git.with_env(GIT_INDEX_FILE=shutil.copy2(index, os.path.join(scratch, "index")))
             left = commits.uncommittable(worktree, git, paths)
+            # A merge into the user's checkout brings these too, through the user's filters.
+            if not origin.folder.is_relative_to(worktree.folder.parent):
+                left -= git.filtered_paths([path for path in paths if not path.endswith("/")])
             submodules.add_all(trial, but=[*left, *worktree.copied_files.untracked(git)])
             return trial.text("write-tree")
 
