@@ -1,6 +1,7 @@
 """What the review page's HTML holds, and what its comments become, with no browser."""
 
 import asyncio
+import json
 
 import pytest
 from bs4 import BeautifulSoup
@@ -161,3 +162,32 @@ async def test_bad_requests_and_stale_actions_are_refused(daemon, model, project
     ]:
         assert (await daemon.ask(method, f"{base}/{path}", body))[0] == wanted, path
     assert (project / "numbers.txt").read_text() == NUMBERS
+
+
+async def test_a_page_is_outdated_once_a_merge_would_bring_more_than_it_shows(
+    daemon, model, project
+):
+    (project / "mistake").write_text("The user's, and soon taken back.\n")
+    git(project, "add", ".")
+    git(project, "commit", "-qm", "Mistake")
+    model.script(edit("line 2", "two"), say("Done"))
+    await daemon.start(**BRANCH)
+    await daemon.reaches("completed")
+    page = await read(daemon)
+    git(project, "commit", "-qm", "Harmless", "--allow-empty")
+    assert not (await read(daemon, page.main["data-source"])).select(".stale")
+    git(project, "reset", "--hard", "HEAD~2")
+    assert (await read(daemon, page.main["data-source"])).select(".stale")
+    meant = json.loads(page.select_one("#merge form")["data-meant"])
+    assert (await daemon.ask("POST", "/web/sessions/s/changes/merge", meant))[0] == 409
+    assert list(changed(await read(daemon))) == ["mistake", "numbers.txt"]
+
+
+async def test_comments_do_not_make_a_changed_protected_file_the_new_standard(daemon, model):
+    model.script(bash("echo cheat > shared.txt; echo a > new"), call("give_up", reason="Too hard"))
+    await daemon.start(mode="auto", options={"worktree": True, "protect": ["shared.txt"]})
+    await daemon.reaches("failed")
+    model.script(bash("echo base > shared.txt"), say("Restored"))
+    await send(daemon, comments_for(await read(daemon), "Put it back.", "shared.txt"))
+    await daemon.reaches("completed", text="Restored")
+    assert changed(await read(daemon)) == {"new": ["+a"]}

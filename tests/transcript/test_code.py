@@ -37,6 +37,10 @@ def test_a_line_reads_the_same_with_and_without_colours(old, new, name):
     assert list(map(text_of, code.escaped_lines([old, new]))) == wanted
 
 
+def test_words_that_run_leftwards_leave_the_code_between_them_in_its_order():
+    assert code.escaped("f(אב גד, 1, הז)") == "f(<bdi>אב גד</bdi>, 1, <bdi>הז</bdi>)"
+
+
 def test_what_is_invisible_is_spelt_out():
     hidden = "a\u202eb\u00a0c\U000e0041\0\udcff\r"
     assert text_of(code.escaped(hidden)) == "a<U+202E>b<U+00A0>c<U+E0041><U+0000><0xFF><CR>"

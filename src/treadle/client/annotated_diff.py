@@ -120,11 +120,18 @@ async def has_changed_files(runtime: Runtime, session: str, after: int) -> bool:
     return bool(found)
 
 
-async def standing_refusal(runtime: Runtime, session: str) -> str:
-    """Says why the last merge was refused, for as long as that can be handed back."""
-    row = await runtime.db.read(sessions.find, session)
-    refusal = (await runtime.db.read(read_evidence, row)).refusal
-    return refusal.text if refusal else ""
+class Standing(NamedTuple):
+    # Why the last merge was refused, for as long as that can be handed back.
+    refusal: str
+    # The checks' results are of the work's present tree, and not of an earlier one.
+    results_apply: bool
+
+
+async def standing_of(runtime: Runtime, work: Work) -> Standing:
+    row = await runtime.db.read(sessions.find, work.session)
+    found = await runtime.db.read(read_evidence, row)
+    refusal = found.refusal.text if found.refusal else ""
+    return Standing(refusal, bool(found.history.verdict_on(work.tree)))
 
 
 async def object_store(runtime: Runtime, session: str) -> Git:

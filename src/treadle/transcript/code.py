@@ -33,6 +33,8 @@ _UNSEEN = re.compile(
     "\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
 _REORDERS = re.compile("[\u202a-\u202e\u2066-\u2069]")
+_LEFTWARD = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+_PHRASE = re.compile(f"{_LEFTWARD}+(?: {_LEFTWARD}+)*")
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 # By Pygments' name for a kind of token. Any other kind has the colour of the one that it is within.
 _COLOURS = {
@@ -78,7 +80,10 @@ class Excerpt(msgspec.Struct):
 def escaped(text: str) -> str:
     """Returns the text as HTML, in which each invisible character is a label with its code."""
     text = html.escape(text, quote=False)
-    return text if text.isascii() and text.isprintable() else _UNSEEN.sub(_label, text)
+    if text.isascii() and text.isprintable():
+        return text
+    # Words that run from right to left would otherwise take the code between them along.
+    return _PHRASE.sub(r"<bdi>\g<0></bdi>", _UNSEEN.sub(_label, text))
 
 
 def escaped_lines(lines: list[str]) -> list[str]:

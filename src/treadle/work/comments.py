@@ -12,24 +12,25 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import Settled, UsageError
 from treadle.core.events import Message
 from treadle.core.mail import Say
+from treadle.goals.protection import BASELINE
 from treadle.policy.policy import Policy
 from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import resume, steer
+from treadle.sessions import lease, resume, steer
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.start import begin, draft
-from treadle.settings.options import Options
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.teams.operations import as_task
 from treadle.util.files import digest
-from treadle.work.history import read_history
+from treadle.work.evidence import read_evidence
 from treadle.work.trees import Comparison
 from treadle.work.trial import as_options
 from treadle.workspace.git import checkout_of
@@ -132,10 +133,17 @@ async def _start_run(
     caller: CallerResources,
     also: Callable[[Tx], object],
 ) -> None:
-    terms = (await runtime.db.read(read_history, row.id)).terms
-    options = as_options(terms) if terms else Options()
-    run = await draft(runtime, message, row.id, None, options, caller)
-    await begin(runtime, await as_task(runtime, run) if row.kind == sessions.TEAM else run, also)
+    evidence = await runtime.db.read(read_evidence, row)
+    terms, baseline = evidence.history.terms, evidence.baseline
+    run = await draft(runtime, message, row.id, None, as_options(terms) if terms else {}, caller)
+
+    def join(tx: Tx) -> None:
+        also(tx)
+        # That run may have left protected files changed, and this one must not take them as given.
+        if baseline and row.settings.checkout and row.status != "completed":
+            lease.append(tx, row.id, BASELINE.event(replace(baseline, run=run.settings.budget)))
+
+    await begin(runtime, await as_task(runtime, run) if row.kind == sessions.TEAM else run, join)
 
 
 async def last_reviewed(runtime: Runtime, session: str) -> Reviewed | None:

@@ -79,6 +79,8 @@ class WorkFacts(NamedTuple):
     strays: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     changes: Comparison | None = None
+    # The last commit that the branch shares with its target. A merge brings all that came after.
+    base: str = ""
 
 
 def state_of(history: History, facts: WorkFacts) -> tuple[WorkState, str]:
@@ -111,6 +113,7 @@ def inspect_work(home: Path, row: SessionRow, history: History) -> WorkFacts:
             return WorkFacts("", branch.target, True, branch.disposal)
         strays = tuple(find_strays(changes.git, changes.old, changes.new))
         is_empty = changes.old == changes.new
+        base = changes.git.text("merge-base", "HEAD", worktree.ref, ok=(0, 1, 128))
         return WorkFacts(
             branch.tree,
             branch.target,
@@ -119,6 +122,7 @@ def inspect_work(home: Path, row: SessionRow, history: History) -> WorkFacts:
             strays,
             changes.conflicts,
             changes,
+            base,
         )
     return WorkFacts(disposal=history.disposals[-1] if history.disposals else None)
 
@@ -133,6 +137,7 @@ async def describe_work(runtime: Runtime, session: str) -> Work:
     history = history if row.finished else replace(history, run_status=row.status)
     state, text = state_of(history, facts)
     verdict = history.verdict_on(facts.tree) or next(reversed(history.verdicts), None)
+    is_open = facts.disposal is None
     return Work(
         session=row.id,
         state=state,
@@ -147,5 +152,5 @@ async def describe_work(runtime: Runtime, session: str) -> Work:
         strays=list(facts.strays),
         conflicts=[path_text(path) for path in facts.conflicts],
         pull_request=history.pull_request.url if history.pull_request else None,
-        version=digest(f"{facts.tree} {facts.target} {row.run} {facts.disposal is None}", 16),
+        version=digest(f"{facts.tree} {facts.target} {facts.base} {row.run} {is_open}", 16),
     )

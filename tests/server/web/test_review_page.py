@@ -1,11 +1,13 @@
 """The review page in Chromium: on a light desktop and on a dark phone."""
 
 import re
+import shutil
 
 import pytest
 
 from tests.harness import until
 from tests.pictures import png
+from tests.pull_requests.github import GitHub
 from tests.teams.scene import git, make_repository
 from treadle.testing import bash, say
 
@@ -131,7 +133,7 @@ def test_a_correction_is_unchecked_and_refused_until_it_is_mended(page, work, mo
     sees(page, "good", ".file ins")
     page.get_by_role("link", name="Reload").click()
     sees(page, "bad", ".file ins")
-    sees(page, "Unchecked", "#state h2")
+    sees(page, re.compile("Unchecked.*passed, on an earlier version", re.DOTALL))
 
     decide(page, "Merge", "Merge into main")
     sees(page, re.compile("Not merged.*looking", re.DOTALL), ".refusal")
@@ -165,10 +167,33 @@ def test_a_slow_merge_shows_its_progress_and_can_be_forced_if_refused(page, work
     until(lambda: list(home.glob("worktrees/**/waits")))[0].unlink()
     sees(page, "Not merged", ".refusal")
     button(page, "Merge").press("Enter")
-    page.get_by_label("Force it").check()
+    page.locator("#merge").get_by_label("Force it").check()
     button(page, "Merge into main").press("Enter")
     sees(page, "Merged into main", "#state h2")
     assert (project / "new").exists()
+
+
+@pytest.mark.skipif(not shutil.which("gh"), reason="needs gh")
+def test_a_pull_request_names_where_it_goes_and_stays_on_the_page(page, work, project, tmp_path):
+    work("echo good > answer.txt", "--until", CHECK)
+    page.goto(PAGE)
+    button(page, "Pull request").press("Enter")
+    sees(page, "has no remote", "#pr")
+    page.keyboard.press("Escape")
+    with GitHub(tmp_path / "github") as github:
+        github.host("me/project", project)
+        git(project, "push", "origin", "main:trunk")
+        git(project, "config", "branch.main.merge", "refs/heads/trunk")
+        button(page, "Pull request").press("Enter")
+        sees(page, re.compile("into trunk of .*me/project"), "#pr")
+        page.get_by_label("As a draft").check()
+        page.get_by_label("Follow it").check()
+        button(page, "Push and open").press("Enter")
+        sees(page, "follows it")
+        page.reload()
+        [pull] = github.pulls
+        assert (pull["baseRefName"], pull["draft"], github.faults) == ("trunk", True, [])
+        expect(page.locator("#state a")).to_have_attribute("href", pull["url"])
 
 
 def test_a_review_by_keyboard_survives_a_reload_and_is_sent_once(page, work, model, agent):

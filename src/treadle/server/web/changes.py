@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 
 from treadle.client import queries
-from treadle.client.annotated_diff import annotated_diff, has_changed_files, standing_refusal
+from treadle.client.annotated_diff import annotated_diff, has_changed_files, standing_of
 from treadle.server.routing import Body, HttpCall
 from treadle.server.web import changes_actions, changes_files
 from treadle.server.web.changes_actions import Actions
@@ -79,7 +79,7 @@ async def _state(call: HttpCall, work: Work, shown: Shown) -> dict[str, Any]:
         "shown": shown,
         "stale": stale or (not work.branch and await has_changed_files(runtime, id, shown.seq)),
         "action": action if action and action.work.version == shown.version else None,
-        "refusal": await standing_refusal(runtime, id) if work.branch else "",
+        **(await standing_of(runtime, work))._asdict(),
         "has_comments": bool(await last_reviewed(runtime, id)),
     }
 

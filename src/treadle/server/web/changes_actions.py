@@ -12,11 +12,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from treadle.client.pull_request import find_destination
+from treadle.client.pull_request import pull_request as open_pull_request
 from treadle.core.errors import SessionBusy, TreadleError
-from treadle.core.text import duration
+from treadle.core.text import duration, visible
+from treadle.pull_requests.publish import Request
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, HttpCall
-from treadle.server.sessions import Shell, hand_back_work
+from treadle.server.sessions import Empty, Shell, hand_back_work
 from treadle.server.web.rendering import PageUpdate, change
 from treadle.work.merge import merge as merge_work
 from treadle.work.request import Audience, MergeRequest
@@ -104,6 +107,8 @@ class MergeForm(Meant, frozen=True):
 
 
 class PullRequestForm(Meant, frozen=True):
+    # The branch that the page named.
+    base: str = ""
     draft: bool = False
     follow: bool = False
     force: bool = False
@@ -129,12 +134,23 @@ async def merge(call: HttpCall, id: str, body: MergeForm) -> PageUpdate:
     return await _act(call, id, "merge", body, work)
 
 
+async def destination(call: HttpCall, id: str, body: Empty) -> dict[str, str]:
+    """Says where a pull request would go, which only the remote can settle."""
+    where, notices = await find_destination(call.runtime, id)
+    text = f"It goes into {where.base} of {where.repository}."
+    if where.head_repository != where.repository:
+        text += f" Its branch goes to {where.head_repository}."
+    return {"base": where.base, "text": visible("\n".join([text, *notices]))}
+
+
 async def pull_request(call: HttpCall, id: str, body: PullRequestForm) -> PageUpdate:
     async def work(action: Action) -> None:
-        done = await call.session(id).pull_request(
-            draft=body.draft, follow=body.follow, force=body.force, expect=body.expect
-        )
-        action.tell(" ".join([f"{done}.", *done.notices]))
+        base = body.base or None
+        request = Request(draft=body.draft, force=body.force, base=base, expect=body.expect)
+        to = Audience(show=action.tell)
+        done = await open_pull_request(call.runtime, id, request, follow=body.follow, to=to)
+        followed = [f"The loop {done.loop} follows it."] if done.loop else []
+        action.tell("\n".join([f"{done}.", *followed, *done.notices]))
 
     return await _act(call, id, "pr", body, work)
 
@@ -150,6 +166,7 @@ async def hand_back(call: HttpCall, id: str, body: Meant) -> PageUpdate:
 
 ROUTES = [
     change("/sessions/{id}/changes/merge", merge),
+    change("/sessions/{id}/changes/destination", destination),
     change("/sessions/{id}/changes/pr", pull_request),
     change("/sessions/{id}/changes/discard", discard),
     change("/sessions/{id}/changes/hand-back", hand_back),

@@ -142,7 +142,7 @@ def _gap(first: int, last: int, shift: int, hunk: Hunk | None = None, links: str
     if count > 0:
         below = '<button data-more="down" aria-label="More lines below" tabindex="-1">↓</button>'
         above = '<button data-more="up" aria-label="More lines above" tabindex="-1">↑</button>'
-        every = f'<button data-more="all" tabindex="-1">{count:,} line{"s" * (count > 1)}</button>'
+        every = f'<button data-more="all">{count:,} line{"s" * (count > 1)}</button>'
         buttons = (below * (first > 1) + above * bool(hunk)) * (count > MORE_LINES) + every
     heading = code.escaped(hunk.heading) if hunk else ""
     return (

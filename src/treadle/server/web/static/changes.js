@@ -3,6 +3,7 @@
 import { listDrafts, startComment, stored } from "./changes_comments.js";
 import { expand } from "./changes_files.js";
 import { $, $$ } from "./dom.js";
+import { post } from "./forms.js";
 
 // A file's pinned header covers about this much.
 const HEADER_PX = 36;
@@ -159,10 +160,23 @@ document.addEventListener("focusin", ({ target }) => {
 
 // Dialogs
 
+/** Asks where a pull request would go. Its form is not sent until the reader has been told. */
+async function showDestination(line) {
+  const form = line.closest("form");
+  form.ariaBusy = "true";
+  line.textContent = "Asking the remote where it would go…";
+  const reply = await post(line.dataset.address, {});
+  line.textContent = reply.error ? `${reply.error}\n${reply.hint ?? ""}` : reply.text;
+  line.classList.toggle("stale", Boolean(reply.error));
+  form.elements.base.value = reply.base ?? "";
+  if (!reply.error) form.ariaBusy = null;
+}
+
 function openDialog(id) {
   const dialog = document.getElementById(id);
   if (!dialog || $("dialog[open]")) return;
   if (id === "send") listDrafts();
+  if (id === "pr") showDestination($("#destination"));
   // A choice to force is made each time anew.
   for (const box of $$("[name=force]", dialog)) box.checked = false;
   dialog.showModal();

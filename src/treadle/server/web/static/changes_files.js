@@ -96,19 +96,23 @@ export async function expand(gap, direction) {
   const file = gap.closest(".file");
   const reply = await load(gap, "lines", { new: file.dataset.new, first, last, shift: gap.dataset.shift });
   if (!reply) return;
+  const rows = parse(reply.html);
+  const topRow = $(".line", rows);
+  const hadFocus = gap.contains(document.activeElement);
   const left = gap.dataset.last - gap.dataset.first - (last - first);
   // With nothing left out, the bar stays beside its hunk, for the sake of its links.
   if (direction === "up" && left) {
-    gap.after(parse(reply.html));
+    gap.after(rows);
     gap.dataset.last = first - 1;
   } else {
-    gap.before(parse(reply.html));
+    gap.before(rows);
     gap.dataset.first = last + 1;
   }
   $("code", gap).replaceChildren();
   if (left) $("[data-more=all]", gap).textContent = `${left.toLocaleString("en")} line${left > 1 ? "s" : ""}`;
   else if ($(".steps", gap)) $(".more", gap).replaceChildren();
   else gap.remove();
+  if (hadFocus && !left && topRow) Object.assign(topRow, { tabIndex: -1 }).focus({ preventScroll: true });
   arrived(file);
 }
 
