@@ -109,7 +109,7 @@ def shell(model, project, configure, monkeypatch):
     [
         ("getting-started", "treadle undo", "+++ b/work0"),
         ("worktrees", "", "+++ b/work0"),
-        ("teams", "", "merged treadle/api"),
+        ("teams", "team run", "merged treadle/api"),
         ("goals", "", "Done."),
         ("budgets", "--session big", "Done.\nDone."),
         ("loops", "", "completed"),

@@ -44,7 +44,7 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
         rows = await queries.roots(runtime)
     nested = lineage(rows) if tree else [(0, row) for row in rows]
 
-    marks = await queries.marks(runtime, rows)
+    marks, paused = await queries.marks(runtime, rows), await queries.paused(runtime)
 
     def described(depth: int, row: queries.SessionRow) -> dict[str, object]:
         fields: dict[str, object] = msgspec.to_builtins(describe_session(row))
@@ -63,7 +63,7 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
         [
             [
                 f"{'│ ' * (depth - 1)}└ {row.id}" if depth else row.id,
-                row.status,
+                "paused" if row.id in paused else row.status,
                 marks.get(row.id, ""),
                 _ago(row.updated),
                 row.settings.project.rpartition("/")[2],

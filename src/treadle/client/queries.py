@@ -11,6 +11,7 @@ from treadle.core.errors import UsageError
 from treadle.core.events import Message, Record, RunStarted
 from treadle.core.keys import Note
 from treadle.core.mail import Say
+from treadle.core.next_action import PAUSED
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import KEY_PREFIX
 from treadle.sessions.validation import working_directory
@@ -182,6 +183,12 @@ async def marks(runtime: Runtime, rows: Sequence[SessionRow]) -> dict[str, str]:
     from treadle.work.marks import read_marks
 
     return await runtime.db.read(read_marks, rows)
+
+
+async def paused(runtime: Runtime) -> set[str]:
+    """Names the tasks whose status is `limit` only because the user has paused them."""
+    asked = await runtime.db.read(questions.all_open)
+    return {each.session for each in asked if each.question.limit == PAUSED}
 
 
 async def root_titles(runtime: Runtime, ids: Iterable[str]) -> dict[str, str]:

@@ -42,7 +42,8 @@ async def resume(
             reopen_run(tx, sessions.acquire(tx, row.id, None), limits)
         return waits
 
-    if sessions.MANAGED.get(row.settings) and await runtime.db.write(requeue):
+    is_managed = sessions.MANAGED.get(row.settings) is not None
+    if is_managed and await runtime.db.write(requeue):
         return None
     environment = await environment_to_resume(runtime, row, limits, caller)
 

@@ -202,11 +202,6 @@ def is_paused(asked: Iterable[Question]) -> bool:
     return any(question.limit == PAUSED for question in asked)
 
 
-async def paused_tasks(runtime: Runtime) -> set[str]:
-    asked = await runtime.db.read(questions.all_open)
-    return {each.session for each in asked if is_paused([each.question])}
-
-
 def _needs_resume(tx: Tx, row: SessionRow, asked: list[Question]) -> bool:
     if is_paused(asked):
         return True

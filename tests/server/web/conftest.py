@@ -69,3 +69,12 @@ def page(request, browser, served, agent):
     yield page
     context.close()
     assert faults == []
+
+
+@pytest.fixture
+def config(served, home):
+    """The daemon's config, in the default mode. It returns a way to add to that."""
+    path = home / "config.toml"
+    usual = path.read_text().replace('mode = "full"\n', "")
+    path.write_text(usual)
+    return lambda more="": path.write_text(f"{usual}\n{more}\n")

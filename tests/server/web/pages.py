@@ -1,17 +1,6 @@
 """What the tests of the pages of loops, spend, teams and settings share."""
 
-import pytest
-
-expect = pytest.importorskip("playwright.sync_api").expect
-
-
-@pytest.fixture
-def config(served, home):
-    """The daemon's config, in the default mode. It returns a way to add to that."""
-    path = home / "config.toml"
-    usual = path.read_text().replace('mode = "full"\n', "")
-    path.write_text(usual)
-    return lambda more="": path.write_text(f"{usual}\n{more}\n")
+from tests.server.web.user import expect
 
 
 def tap(page, name, role="button"):
@@ -29,8 +18,3 @@ def fill(page, fields):
         page.get_by_role("textbox", name=label, exact=True).or_(
             page.get_by_role("combobox", name=label, exact=True)
         ).first.fill(str(text))
-
-
-def sees(page, text, within="main"):
-    expect(page.locator(within).first).to_contain_text(text)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

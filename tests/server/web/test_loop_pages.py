@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.server.web.pages import config, expect, fill, sees, tap, unfold  # noqa: F401
+from tests.server.web.pages import fill, tap, unfold
+from tests.server.web.user import expect, sees
 from tests.teams.scene import git, make_repository
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.testing import call, say

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.server.web.pages import config, expect, fill, sees, tap  # noqa: F401
+from tests.server.web.pages import fill, tap
+from tests.server.web.user import expect, sees
 from tests.teams.scene import Team, make_repository, step
 from treadle.testing import call, say
 
@@ -17,7 +18,7 @@ pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("config")]
 AUDIT = Path(__file__).with_name("audit.js").read_text()
 
 
-def test_yesterdays_spend_by_model_against_its_cap(page, agent, model, home, config):  # noqa: F811
+def test_yesterdays_spend_by_model_against_its_cap(page, agent, model, home, config):
     config("[budget]\ndaily_cost = 5")
     model.respond(lambda asked: say("Done."))
     agent.cli("run", "The dear one", "--session", "dear")
@@ -46,7 +47,7 @@ def test_yesterdays_spend_by_model_against_its_cap(page, agent, model, home, con
     sees(page, "Nothing spent")
 
 
-def test_a_typo_in_the_config_leaves_devices_and_projects(page, browser, agent, project, config):  # noqa: F811
+def test_a_typo_in_the_config_leaves_devices_and_projects(page, browser, agent, project, config):
     make_repository(project)
     config("[budget]\ndaily_cots = 1")
     page.goto("/settings")

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from tests.harness import until
-from tests.server.web.pages import config, expect, fill, sees, tap, unfold  # noqa: F401
+from tests.server.web.pages import fill, tap, unfold
+from tests.server.web.user import expect, sees
 from tests.teams.scene import Team, files, make_repository, step
 from treadle.testing import bash, call, fail, say
 
@@ -77,7 +78,7 @@ def test_a_failed_step_is_retried_another_skipped_and_the_room_posted_to(
     assert "a.txt" in files(project)
 
 
-def test_a_task_says_why_it_failed_or_is_held_up_and_resumes(page, agent, team, config):  # noqa: F811
+def test_a_task_says_why_it_failed_or_is_held_up_and_resumes(page, agent, team, config):
     team.steps = [step("a", review=False), step("ship", "a", gate=True)]
     team.work["a"] = [fail(402, "Your balance is empty.")]
     begin(page, agent)
@@ -113,11 +114,7 @@ def test_a_wide_plan_stays_where_it_was_scrolled(page, agent, team):
 
 
 def test_a_paused_task_goes_back_to_the_queue_and_the_managers_reply_is_in_view(
-    page,
-    agent,
-    team,
-    model,
-    config,  # noqa: F811
+    page, agent, team, model, config
 ):
     config("[queue]\ntasks = 1")
     team.steps = [step("ship", gate=True)]

@@ -12,6 +12,7 @@ from treadle.server.routing import Body, HttpCall
 from treadle.server.web.changes_files import file_views
 from treadle.server.web.rendering import PageUpdate, change, page, respond
 from treadle.server.web.sessions import LIST_PAGE
+from treadle.server.web.standing import Standings
 from treadle.sessions import steer
 from treadle.teams import operations
 from treadle.teams.manager.operations import MANAGER_SESSION
@@ -32,7 +33,7 @@ async def list_page(call: HttpCall) -> web.Response:
         rows=rows,
         costs=await queries.costs(runtime, rows),
         marks=await queries.marks(runtime, rows),
-        paused=await operations.paused_tasks(runtime),
+        paused=await queries.paused(runtime),
         manager=await queries.get(runtime, MANAGER_SESSION),
     )
 
@@ -48,7 +49,7 @@ def laid_out(steps: list[operations.PlanStepInfo]) -> dict[str, tuple[int, int]]
     return positions
 
 
-async def task_page(call: HttpCall, id: str) -> web.Response:
+async def task_page(call: HttpCall, id: str, refresh: bool = False) -> web.Response:
     task = await call.session(id).team()
     now = await queries.status(call.runtime, task.id)
     told, said = await operations.planner_conversation(call.runtime, task.id)
@@ -56,7 +57,7 @@ async def task_page(call: HttpCall, id: str) -> web.Response:
         "team",
         task=task,
         ended=now.row.finished,
-        work=await call.session(task.id).work() if now.row.finished and task.steps else None,
+        work=(await call.runtime.shared(Standings).of(now.row, fresh=not refresh)).work,
         positions=laid_out(task.steps),
         room=await operations.list_posts(call.runtime, id),
         # Resume is the answer to a pause.
