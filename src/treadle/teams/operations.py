@@ -251,6 +251,8 @@ async def pause(runtime: Runtime, session: str) -> None:
                 raise driver.error
         await runtime.store_changed.wait(steer.HOLDER_SECONDS)
         row = await runtime.db.read(sessions.find, row.id)
+    # While it parked, it counted as under way.
+    await runtime.db.write(tables.admit)
 
 
 def task_row(tx: Tx, session: str) -> SessionRow:

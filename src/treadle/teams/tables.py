@@ -80,7 +80,7 @@ def managed_tasks(tx: Tx, manager: str | None = None) -> dict[str, str]:
 
 def enqueue(tx: Tx, session: str, manager: str, project: str, at_once: int) -> None:
     tx.run("INSERT INTO managed VALUES (?, ?, ?, ?, 0)", session, manager, project, at_once)
-    _admit(tx)
+    admit(tx)
 
 
 def end_managed_task(tx: Tx, task: sessions.SessionRow) -> None:
@@ -93,7 +93,7 @@ def end_managed_task(tx: Tx, task: sessions.SessionRow) -> None:
         mailbox.post(tx, manager.id, Say(text, source="runtime"), f"task:{task.id}#{task.run}")
         if manager.finished:
             sessions.set_detached(tx, manager.id)
-    _admit(tx)
+    admit(tx)
 
 
 def stand_aside(tx: Tx, session: str) -> None:
@@ -109,20 +109,20 @@ def requeue(tx: Tx, row: sessions.SessionRow) -> bool:
     if row.status != "limit" or row.held or not tx.run(query, WAITS, row.id, STANDS_ASIDE):
         return False
     lease.append(tx, row.id, Parked("queued"))
-    _admit(tx)
+    admit(tx)
     return True
 
 
-def _admit(tx: Tx) -> None:
+def admit(tx: Tx) -> None:
     """Hands queued tasks to the daemon, oldest first, while there is capacity.
 
     A task that someone resumed by hand is under way, whether or not its turn had come.
     """
     rows = tx.all(
-        "SELECT session, at_once, admitted = ? AND status = 'queued' "
+        "SELECT session, at_once, admitted != ? AND status = 'queued' "
         "FROM managed JOIN sessions ON id = session WHERE status NOT IN (?, ?, ?) "
-        "AND NOT (admitted = ? AND status IN ('queued', 'limit')) ORDER BY created",
-        *(WAITS, *sessions.ENDINGS, STANDS_ASIDE),
+        "AND NOT (admitted = ? AND status = 'limit') ORDER BY created",
+        *(ADMITTED, *sessions.ENDINGS, STANDS_ASIDE),
     )
     waiting = [(session, at_once) for session, at_once, waits in rows if waits]
     for under_way, (session, at_once) in enumerate(waiting, len(rows) - len(waiting)):

@@ -100,8 +100,12 @@ def test_a_recipe_is_added_at_the_level_that_its_form_says(page, agent, project)
     tap(page, "Add this loop, at the level report")
     sees(page, "report, from the recipe daily-digest", "dl.card")
     assert stored(agent, "daily-digest")["options"]["mode"] == "read-only"
+    sees(page, "no writing, no network", "dl.card")
     page.goto("/loops")
     sees(page, "level report")
+    agent.cli("loop", "edit", "daily-digest", "--online")
+    page.goto("/loops/daily-digest")
+    sees(page, "may do more than that level allows", "dl.card")
 
 
 def test_deps_sweeper_warns_first_and_goes_into_two_projects(page, agent, project, tmp_path):

@@ -120,6 +120,7 @@ def test_a_paused_task_goes_back_to_the_queue_and_the_managers_reply_is_in_view(
     team.steps = [step("ship", gate=True)]
     create = call("task_create", project="project", goal="Add a file")
     model.script(create + create + create + create + create, say("All are queued."), when="Manage")
+    model.respond(lambda asked: say("Noted."), when="Manage")
     agent.cli("project", "add")
     agent.cli("manager", "Manage this")
     page.goto("/sessions/manager")

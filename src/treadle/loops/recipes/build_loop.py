@@ -68,6 +68,16 @@ def build(loop: Loop, plan: RecipePlan, env: Mapping[str, str]) -> Loop:
     )
 
 
+def keeps_level(loop: Loop) -> bool:
+    """Whether a recipe's loop is still bound as its level says. An edit can loosen it."""
+    if (level := loop.labels.get("level")) not in TOOLS:
+        return True
+    modes = ("read-only",) if level == "report" else ("read-only", "ask", "auto")
+    tools = loop.options.get("tools")
+    has_other_tools = tools is None or not set(tools) <= set(TOOLS[level])
+    return loop.offline and loop.options.get("mode") in modes and not has_other_tools
+
+
 def _listed(value: str | list[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else [*(value or ())]
 

@@ -10,7 +10,7 @@ from treadle.core.errors import UsageError
 from treadle.loops import operations, queries, schedule
 from treadle.loops.definition import Loop, Webhook, schedule_of
 from treadle.loops.recipes import operations as recipes
-from treadle.loops.recipes.build_loop import MEANINGS
+from treadle.loops.recipes.build_loop import MEANINGS, keeps_level
 from treadle.server.routing import HttpCall
 from treadle.server.web import loop_form
 from treadle.server.web.loop_form import Values
@@ -53,6 +53,7 @@ async def loop_page(call: HttpCall, name: str) -> web.Response:
         values=values,
         seen=msgspec.json.encode(loop_form.digests(values)).decode(),
         meanings=MEANINGS,
+        keeps_level=bool(loop and keeps_level(loop)),
         in_words=schedule.in_words,
     )
 
