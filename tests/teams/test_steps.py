@@ -6,6 +6,7 @@ import pytest
 
 from tests.teams.scene import files, step
 from treadle.cli.team import drawn
+from treadle.client.takeover import give_to_daemon
 from treadle.core.errors import NotFound, Settled, UsageError
 from treadle.store import sessions
 from treadle.teams import events
@@ -129,6 +130,11 @@ async def test_a_task_that_is_paused_in_the_queue_goes_back_to_it(
         assert " · paused · " in drawn(await runner.session(second).team())
         assert (await (await runner.resume(second)).wait()).status == "queued"
         assert await admitted() == [first]
+    await runner.session(second).pause()
+    await runner.session(second).answer("allow")
+    await runtime.db.write(give_to_daemon, second)
+    assert await admitted() == [first]
+    assert (await runner.session(second).info()).status == "queued"
     await runner.session(second).pause()
     await runner.session(first).stop()
     assert await admitted() == [third]

@@ -9,6 +9,7 @@ from treadle.sessions.resume import resume_if_unheld
 from treadle.store import mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.teams import tables
 
 
 def is_left_to_daemon(runtime: Runtime, row: SessionRow) -> bool:
@@ -33,6 +34,10 @@ def give_to_daemon(tx: Tx, session: str) -> bool:
     """Makes a session with mail and no runner the daemon's, for a user who cannot resume it."""
     row = sessions.by_id_or_name(tx, session)
     if not row or row.held or row.detached:
+        return False
+    if tables.awaits_turn(tx, row):
+        if mailbox.awaiting_answer_delivery(tx, row.id):
+            tables.requeue(tx, row)
         return False
     has_mail = mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id)
     if has_mail:

@@ -114,8 +114,8 @@ async def post_as_user(
     """Posts to everyone, to the planner or to a seat at work. Posts with one key land once."""
     row = await runtime.db.read(task_row, session)
     check_text(text, "post")
-    if len(text := text.strip()) > MAX_POST_CHARS:
-        raise UsageError(f"a post has up to {MAX_POST_CHARS:,} characters", "Shorten it.")
+    if len(text := text.strip()) > MAX_POST_CHARS or "\0" in text:
+        raise UsageError(f"a post has up to {MAX_POST_CHARS:,} characters, and no NUL")
     text, wanted = steer.environment_of(runtime, row).clean_text(text), sessions.folded(to or "")
     own_key = f"{tables.USER}:{digest(ascii(key or mailbox.new_key()))}"
 

@@ -103,6 +103,12 @@ def stand_aside(tx: Tx, session: str) -> None:
         tx.run(query, STANDS_ASIDE, session, WAITS)
 
 
+def awaits_turn(tx: Tx, row: sessions.SessionRow) -> bool:
+    """Whether a task is in the queue, or was paused there."""
+    found = tx.one("SELECT admitted FROM managed WHERE session = ?", row.id)
+    return bool(found) and (found[0], row.status) in ((WAITS, "queued"), (STANDS_ASIDE, "limit"))
+
+
 def requeue(tx: Tx, row: sessions.SessionRow) -> bool:
     """Gives a task that stood aside its place in the queue back. False for any other session."""
     query = "UPDATE managed SET admitted = ? WHERE session = ? AND admitted = ?"
