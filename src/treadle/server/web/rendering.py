@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache, wraps
 from pathlib import Path
@@ -104,7 +104,7 @@ def fragment(macro: str, *arguments: Any) -> str:
     return str(text).strip().encode(errors="replace").decode()
 
 
-def _shown(projection: Projection, record: Record) -> list[entries.Entry]:
+def _shown(projection: Projection, record: Record) -> Sequence[entries.Entry]:
     found = [entry for entry in projection.add(record) if not isinstance(entry, HIDDEN)]
     # A card at the end tells of a wait for the provider, for as long as it lasts.
     if projection.is_in_outage(record.session):
@@ -114,7 +114,7 @@ def _shown(projection: Projection, record: Record) -> list[entries.Entry]:
     return found
 
 
-def _steps(records: Iterable[Record]) -> Iterator[tuple[Record, list[entries.Entry]]]:
+def _steps(records: Iterable[Record]) -> Iterator[tuple[Record, Sequence[entries.Entry]]]:
     projection = Projection()
     return ((record, _shown(projection, record)) for record in records)
 
