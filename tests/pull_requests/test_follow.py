@@ -1,8 +1,11 @@
+import math
+
 import pytest
 
 from tests.pull_requests.conftest import CHECK
 from tests.pull_requests.github import TOKEN, git
 from treadle import UsageError
+from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.inbox.items import items
 from treadle.loops import follow, queries, triggers
 from treadle.pull_requests.feedback import PATIENCE_SECONDS
@@ -213,6 +216,19 @@ async def test_a_round_has_what_others_pushed(github, followed, fire, elsewhere,
         git(github.remote, "log", "-1", "--format=%P %B", "treadle/s") == f"{theirs} Mend the note"
     )
     assert git(github.remote, "show", "treadle/s:note") == "mended"
+
+
+async def test_a_round_has_the_work_even_if_gc_has_removed_it(
+    github, followed, fire, model, project, runtime
+):
+    await followed()
+    git(project, "branch", "mine", "treadle/s")
+    assert await remove_merged_worktrees(runtime, math.inf)
+    github.comment("writer", "Make it 43")
+    model.script(bash("sed -i s/42/43/ answer"), say("Use 43"))
+    await fire()
+    await fire()
+    assert git(github.remote, "show", "treadle/s:answer") == "43"
 
 
 async def test_rounds_are_capped_until_the_user_asks_again(

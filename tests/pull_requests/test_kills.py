@@ -107,7 +107,8 @@ def test_each_comment_comes_once_whenever_the_daemon_is_killed(github, worked, a
         kill_at(github, step, daemon)
     asked = len(model.requests)
     waiting = "touch began; until [ -e go ]; do sleep 0.02; done; rm began go; echo 43 > answer"
-    model.script(say("Lost").with_delay(60), bash(waiting), say("Use 43"))
+    replies = iter([say("Lost").with_delay(60), bash(waiting)])
+    model.script(lambda request: next(replies), say("Use 43"))
     daemon().kill_when(lambda: len(model.requests) > asked)
     daemon().kill_when((home / "worktrees/s/work/began").exists)
     (home / "worktrees/s/work/go").touch()

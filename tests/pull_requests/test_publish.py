@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import subprocess
@@ -6,7 +7,9 @@ import pytest
 
 from tests.pull_requests.conftest import CHECK, commit
 from tests.pull_requests.github import HOST, TOKEN, git
-from treadle import Conflict, TreadleError, UsageError
+from tests.teams.scene import Team, step
+from treadle import Conflict, TreadleError, UsageError, slash
+from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.core.errors import Settled
 from treadle.testing import bash, call, say
 
@@ -83,7 +86,7 @@ async def test_the_receipt_has_the_whole_tree_of_sessions_and_no_secret(
     message = git(github.remote, "log", "-1", "--format=%B", "treadle/s")
     for leak in (TOKEN, str(project.parent)):
         assert leak not in pull["body"] + message
-    assert "@octocat" not in pull["title"] and "@org" not in pull["body"]
+    assert "@octocat" not in pull["title"] + message and "@org" not in pull["body"] + message
 
 
 async def test_failed_work_is_refused_and_a_forced_push_says_so(github, start, model):
@@ -239,6 +242,7 @@ async def test_what_is_missing_is_named_and_nothing_is_pushed(
         assert not github.pushes()
 
     await refused("origin has no branch nowhere", base="nowhere")
+    await refused("cannot name a branch", base="\0")
     github.outage = 502
     await refused("HTTP 502")
     github.outage = None
@@ -270,6 +274,54 @@ async def test_a_push_that_the_remote_refused_is_made_later_with_the_same_commit
         await session.pull_request()
     (github.remote / "refuse-pre").unlink()
     assert [(await session.pull_request()).commit] == github.pushes()
+
+
+async def test_a_rebase_on_the_remote_is_built_on(github, work, elsewhere):
+    session = await work()
+    await session.pull_request()
+    base = elsewhere("main", "Move on", other="3\n")
+    tree = git(github.remote, "merge-tree", "--write-tree", base, "treadle/s")
+    rebased = git(github.remote, "commit-tree", tree, "-p", base, "-m", "Rebased")
+    git(github.remote, "update-ref", "refs/heads/treadle/s", rebased)
+    await work("echo 43 > answer")
+    await session.pull_request()
+    assert git(github.remote, "log", "-1", "--format=%P", "treadle/s") == rebased
+    assert git(github.remote, "show", "treadle/s:answer", "treadle/s:other") == "43\n3"
+
+
+async def test_a_branch_that_was_made_anew_takes_nothing_back(github, work, project, runtime):
+    session = await work()
+    await session.pull_request()
+    git(project, "branch", "mine", "treadle/s")
+    assert await remove_merged_worktrees(runtime, math.inf)
+    await work("echo 2 > other")
+    await session.pull_request()
+    assert changes(github) == ["answer", "other"]
+
+
+async def test_the_slash_command_asks_first(github, work, runtime, project):
+    await work()
+    answers = [False, True]
+
+    async def confirm(question, diff):
+        assert "Push treadle/s and open a pull request? The work is verified" in question
+        return answers.pop(0)
+
+    context = slash.CommandContext(runtime, project, "s", confirm=confirm)
+    assert (await slash.submit(context, "/pr")).text == "Nothing was pushed."
+    assert not github.pushes()
+    said = (await slash.submit(context, "/pr --draft")).text
+    assert github.pulls[0]["url"] in said and github.pulls[0]["draft"]
+
+
+def test_a_teams_task_gets_a_pull_request(github, agent, model):
+    Team(model).steps = [step("a"), step("b")]
+    flags = ("--model", model.name, "--base-url", model.url, "--session", "s", "--until", CHECK)
+    assert agent.cli("team", "run", *flags, "Add two files").code == 0
+    assert agent.cli("pr", "s", "--follow").code == 2 and not github.pushes()
+    assert agent.cli("pr", "s").code == 0
+    assert len(changes(github)) == 2 and "**Verified**" in github.pulls[0]["body"]
+    assert "child sessions" in github.pulls[0]["body"]
 
 
 def hook(project, name, script):

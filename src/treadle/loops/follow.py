@@ -50,7 +50,7 @@ from treadle.work.candidate import tree_of
 from treadle.work.history import read_history
 from treadle.work.state import Work, describe_work
 from treadle.work.trial import as_options
-from treadle.workspace.git import open_checkout
+from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees.merging import Conflict
 
 EVERY_SECONDS = 120
@@ -183,7 +183,10 @@ class _Look(NamedTuple):
         if pull["state"] == "closed":
             return await self._finish(pull)
         work = await describe_work(runtime, row.id)
-        last, is_pushed = publication.pushes[-1], publication.has(work.tree)
+        if work.state == "discarded":
+            return "the work is discarded"
+        # `gc` removes a branch whose commits the user has in another.
+        last, is_pushed = publication.pushes[-1], not work.tree or publication.has(work.tree)
         # The latest run is a round, which has come since the last push and still stands.
         is_round = spend.loop_of(row.settings.budget) == self.loop.name
         is_ours = is_round and row.run > last.run and not work.undone
@@ -250,7 +253,8 @@ class _Look(NamedTuple):
             except (SessionBusy, Settled, ForgeError):
                 raise
             except TreadleError as error:
-                if is_outage(error):
+                # A check's own output may speak of a connection.
+                if isinstance(error, GitError) and is_outage(error):
                     raise
                 reason = error.message
         elif self.row.status == "failed" and self.row.detached:
@@ -329,9 +333,12 @@ class _Look(NamedTuple):
         assert worktree.origin
         git = reaching(open_checkout(worktree.origin), self.environment.env)
         remote = Remote(git, where.head_remote, for_pushes=True)
-        if not (
-            worktree.ready and (head := await asyncio.to_thread(remote.tip, publication.branch))
-        ):
+        head = await asyncio.to_thread(remote.tip, publication.branch)
+        if head and not git.commit_id(worktree.ref):
+            git.run("branch", "--no-track", worktree.branch, head)
+            publication = replace(publication, taken_in=tree_of(git, head))
+            await runtime.db.write(lease.append, self.row.id, PUBLICATION.event(publication))
+        if not (worktree.ready and head):
             return
         async with lease.held(runtime, self.row.id, self._require_unchanged) as held:
             if merge := await asyncio.to_thread(merge_of_others, worktree, publication, head):

@@ -21,6 +21,8 @@ class Push(Value, frozen=True):
     # The number of the session's latest run.
     run: int
     forced: bool = False
+    # How the latest run had ended.
+    run_status: str = ""
 
 
 class Publication(Value, frozen=True):

@@ -123,7 +123,11 @@ def _common(git: Git, worktree: Worktree, publication: Publication, head: str) -
     Git does not know that a branch which was rebased or squashed has the last push.
     """
     met, last = git.text("merge-base", worktree.ref, head), _last_pushed(git, publication)
-    return last if last and not git.is_ancestor(last, met) else met
+    if not last or git.is_ancestor(last, met):
+        return met
+    # A branch that `gc` removed and a later run made anew never had it, and so takes nothing back.
+    once = git.text("rev-list", "--walk-reflogs", worktree.ref, "--").split()
+    return last if last in once or git.is_ancestor(last, worktree.ref) else met
 
 
 def _merge(git: Git, common: str, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:

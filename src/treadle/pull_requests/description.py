@@ -16,6 +16,8 @@ MAX_BODY_BYTES = 65_536
 MAX_SUMMARY_BYTES = 20_000
 MAX_TITLE_CHARS = 200
 MARK = "treadle:receipt"
+# With a space of no width.
+UNMENTION = "@\u200b"
 CUT = "[The rest is left out.]"
 
 _RECEIPT = re.compile(
@@ -32,8 +34,13 @@ _TABLE_RULE = re.compile(r"[\s>]*[:-][\s:-]*")
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@")
 
 
+def unmentioning(text: str) -> str:
+    """Returns a title or a commit's message, which have no markup, so that it pings nobody."""
+    return _MENTION.sub(UNMENTION, text.replace(UNMENTION, "@"))
+
+
 def title_of(subject: str) -> str:
-    return _MENTION.sub("@\u200b", one_line(subject, MAX_TITLE_CHARS))
+    return unmentioning(one_line(subject.replace(UNMENTION, "@"), MAX_TITLE_CHARS))
 
 
 def harmless(text: str) -> str:
@@ -41,7 +48,7 @@ def harmless(text: str) -> str:
 
     Lists, emphasis and code keep their form.
     """
-    text = plain(text).replace(MARK, MARK.replace(":", " "))
+    text = plain(text.replace(UNMENTION, "@")).replace(MARK, MARK.replace(":", " "))
     whole = "\n".join(_harmless_lines(text)).strip("\n")
     if len(whole.encode()) <= MAX_SUMMARY_BYTES:
         return whole

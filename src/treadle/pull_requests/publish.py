@@ -16,7 +16,7 @@ from treadle.core.errors import UsageError
 from treadle.core.text import counted, one_line, path_text
 from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
 from treadle.pull_requests.commits import find_ancestry, next_commit
-from treadle.pull_requests.description import harmless, title_of, with_receipt
+from treadle.pull_requests.description import harmless, title_of, unmentioning, with_receipt
 from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
 from treadle.pull_requests.receipt import read_activity, redactor, write_receipt
 from treadle.pull_requests.remotes import Remote, choose_destination, reaching
@@ -78,6 +78,8 @@ async def publish(
     """Publishes the work, with the credentials that `environment` has."""
     row = await runtime.db.read(sessions.find, session)
     own_branch(runtime.home, row)
+    if request.base is not None and not (request.base and request.base.isprintable()):
+        raise UsageError(f"{request.base[:80]!r} cannot name a branch")
     wanted = MergeRequest(squash=True, force=request.force, expect=request.expect)
     try:
         async with proving(runtime, row.id, wanted, to) as prover:
@@ -92,6 +94,9 @@ async def publish(
 
 
 def own_branch(home: Path, row: SessionRow) -> Worktree:
+    if row.parent:
+        hint = f"Merge it with `treadle merge {row.id}`, and open one for {row.root}."
+        raise UsageError(f"{row.id} is a child session, which gets no pull request", hint)
     if worktree := branch_of(home, row):
         return worktree
     raise UsageError(
@@ -244,15 +249,16 @@ class _Publisher:
         filtered = git.edited_tree(found.work_tree, found.converted)
         wanted = await asyncio.to_thread(next_commit, *about, ancestry, filtered)
         parent, *also = wanted.parents
+        made = (self._row.run, self._request.force, work.run_status)
         if not (changes := git.tree_changes(parent, wanted.tree)):
             if head is None:
                 hint = f"{where.remote}'s {where.base} has all of it already."
                 raise UsageError(f"session {self._row.id} has nothing for a pull request", hint)
-            return Push(head, work.tree, self._row.run, self._request.force)
+            return Push(head, work.tree, *made)
         if (risky := automation_among(changes)) and self._request.unreviewed:
             raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
         found = found._replace(onto=parent, tree=wanted.tree, conflicts=())
-        proven = await prover.prove(found, also, self._redact(wanted.message))
+        proven = await prover.prove(found, also, unmentioning(self._redact(wanted.message)))
         if subjects := ancestry.left_out:
             named = "; ".join(one_line(path_text(each), 60) for each in subjects[:MAX_NAMED])
             self._notices.append(
@@ -263,7 +269,7 @@ class _Publisher:
             self._notices.append(f"Still only in the worktree: {list_paths(found.left)}")
         if work.strays:
             self._notices.append(f"These new files look stray: {list_paths(work.strays)}")
-        return Push(proven.commit, proven.tree, self._row.run, self._request.force)
+        return Push(proven.commit, proven.tree, *made)
 
     async def _send(self, publication: Publication, push: Push, head: str | None) -> None:
         where, nothing = publication.destination, "0" * len(push.commit)

@@ -89,7 +89,7 @@ def write_receipt(
         # Half of a secret would no longer be recognised, so it is cut afterwards.
         return md.code(one_line(redact(text), MAX_LINE_CHARS).replace("<!--", "<!\u200b--"))
 
-    terms, usage, status = history.terms, activity.usage, history.run_status
+    terms, usage, status = history.terms, activity.usage, push.run_status
     headline, checks = _proof(history, tree, code)
     ended = f", after a run that was {status}" if status == "stopped" else ""
     ended = ", after a run that failed" if status == "failed" else ended
