@@ -11,6 +11,7 @@ from tests.workspace.support import commit, git, write
 from treadle import UsageError
 from treadle.daemon.discovery import end_daemon
 from treadle.testing import bash, call, fail, say
+from treadle.util.files import remove_trees
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,27 @@ async def test_a_failed_or_stopped_review_leaves_nothing(repo, review, model, ru
     model.script(fail(400), call("ls"))
     assert (await review()).status == "failed"
     await runner.session((await review(max_steps=1)).session).stop()
+    assert (traces(repo), os.listdir(home / "worktrees")) == (before, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cut_at", [1, 2])
+async def test_a_removal_that_was_cut_off_is_finished(
+    repo, review, model, home, monkeypatch, cut_at
+):
+    before, calls = traces(repo), []
+
+    def remove(path):
+        if calls or (path / "calc.py").exists():
+            calls.append(path)
+        if len(calls) == cut_at:
+            raise OSError("cut off")
+        remove_trees(path)
+
+    monkeypatch.setattr("treadle.review.copies.remove_trees", remove)
+    model.script(submit())
+    assert (await review()).status == "completed"
+    assert len(calls) > cut_at
     assert (traces(repo), os.listdir(home / "worktrees")) == (before, [])
 
 

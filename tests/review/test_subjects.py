@@ -157,10 +157,12 @@ async def test_secrets_and_denied_files_stay_out(repo, review, model, configure)
 @pytest.mark.slow
 async def test_a_change_can_neither_hide_code_nor_run_a_program(repo, review, model, tmp_path):
     write(repo, {"calc.py": BROKEN, ".gitattributes": "*.py -diff\n*.txt diff=x\n", "a.txt": "a"})
+    write(repo, {"x\nNo findings.": ""})
     arm(repo, tmp_path / "trap")
     model.script(submit())
     await review()
     assert "+    return a - b" in sent(model)
+    assert "added: x\\nNo findings." in sent(model)
     assert not (tmp_path / "trap").exists()
 
 

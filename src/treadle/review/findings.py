@@ -12,8 +12,9 @@ from msgspec import Meta
 
 from treadle.core import events as ev
 from treadle.core.errors import ToolError
-from treadle.core.text import counted, plain, visible
+from treadle.core.text import counted, plain
 from treadle.review import SUBMITTED, ReviewFinding, Severity, Subject, Submitted
+from treadle.review.patch import path_line
 from treadle.runtime.feature import ReportingTool
 from treadle.tools.base import Context, Outcome
 from treadle.tools.schema import Arguments
@@ -104,7 +105,7 @@ def render(submitted: Submitted, left_out: Mapping[str, str]) -> str:
     parts = [plain(submitted.summary)]
     for each in submitted.findings:
         first, _, rest = plain(each.text).partition("\n")
-        heading = f"{visible(each.file)}:{each.line}: {each.severity}: {first}"
+        heading = f"{path_line(each.file)}:{each.line}: {each.severity}: {first}"
         parts.append(f"{heading}\n{textwrap.indent(rest, '  ')}".rstrip())
     parts.append(describe_left_out(left_out))
     counts = Counter(each.severity for each in submitted.findings)
@@ -114,4 +115,4 @@ def render(submitted: Submitted, left_out: Mapping[str, str]) -> str:
 
 
 def describe_left_out(left_out: Mapping[str, str]) -> str:
-    return "\n".join(f"Not reviewed: {visible(path)} ({why})" for path, why in left_out.items())
+    return "\n".join(f"Not reviewed: {path_line(path)} ({why})" for path, why in left_out.items())

@@ -1,5 +1,6 @@
 """Reads `REVIEW.md` and the instruction files as the user has them, never as the change does."""
 
+import io
 import os
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from treadle.review.subjects import Change, is_closed
 from treadle.settings.documents import file_named, read_markdown
 from treadle.settings.instructions import FILE_NAMES, MAX_FILE_CHARS
 from treadle.settings.project import levels
-from treadle.workspace import text
 from treadle.workspace.git import Git
 
 REVIEW_FILE = "REVIEW.md"
@@ -51,4 +51,6 @@ def _in_tree(git: Git, tree: str, path: str) -> str:
     asked = os.fsencode(f"{tree}:{path}\0")
     reply = git.run("cat-file", "--batch", "-z", "--follow-symlinks", input=asked).stdout
     header, _, content = reply.partition(b"\n")
-    return text.shown(content).strip() if header.split()[1:2] == [b"blob"] else ""
+    if header.split()[1:2] != [b"blob"]:
+        return ""
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read().strip()

@@ -24,13 +24,18 @@ def describe_change(git: Git, subject: Subject) -> str:
     for path, (before, after) in changes.items():
         kind = "added" if not before else "changed" if after else "deleted"
         remark = f" ({MAY_HOLD_SECRETS})" if path in secret else ""
-        lines.append(f"{kind}: {visible(path_text(path))}{remark}")
-    lines += [f"left out: {visible(path)} ({why})" for path, why in subject.left_out.items()]
+        lines.append(f"{kind}: {path_line(path)}{remark}")
+    lines += [f"left out: {path_line(path)} ({why})" for path, why in subject.left_out.items()]
     trees = [
         git.edited_tree(tree, secret) if secret else tree for tree in (subject.old, subject.new)
     ]
     parts = re.split(r"(?m)^(?=diff --git )", _patch(git, *trees))
     return "\n".join(lines) + "\n\n" + "".join(sorted(parts, key=lambda it: len(it) > PAGE_CHARS))
+
+
+def path_line(path: str) -> str:
+    """Spells a path in one line, so that no file's name can pass for a line of ours."""
+    return visible(path_text(path)).replace("\n", "\\n")
 
 
 def _may_hold_secrets(path: str) -> bool:
