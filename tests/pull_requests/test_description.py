@@ -46,7 +46,7 @@ def test_no_text_mentions_anybody_or_reaches_the_receipts_markup(summary, comman
 def test_an_ordinary_message_keeps_its_form():
     text = "Use `@cache` for *speed*:\n\n- one (`a<b`)\n- me@example.org\n\n```py\n@cache\n```"
     assert harmless(text) == text
-    assert title_of("Thank @bob") == "Thank @\u200bbob"
+    assert title_of("Thank @bob for `@cache`") == "Thank @\u200bbob for `@cache`"
 
 
 def test_a_receipt_that_a_person_has_edited_stays():

@@ -122,6 +122,8 @@ async def test_the_users_unpushed_commits_stay_at_home(github, work, project):
     assert "notes" not in git(github.remote, "rev-list", "--objects", "--all")
     tree = git(github.remote, "rev-parse", "treadle/s^{tree}")
     assert f"**Verified** on tree `{tree}`" in github.pulls[0]["body"]
+    await session.undo(runs=2)
+    assert (await session.work()).state == "empty"
 
 
 @pytest.mark.parametrize("needed", [{"answer": "40\n"}, {"notes": "mine\n"}])

@@ -9,6 +9,8 @@ the remote's branch, where others may have added theirs.
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from treadle.core.errors import UsageError
 from treadle.pull_requests import Publication
 from treadle.work.candidate import tree_of
@@ -100,6 +102,15 @@ def merge_of_others(worktree: Worktree, publication: Publication, head: str) -> 
 def advance_branch(worktree: Worktree, commit: str) -> None:
     with worktree.git() as git:
         git.run("merge", "--quiet", "--ff-only", commit)
+
+
+def renew_start(worktree: Worktree) -> None:
+    """Records where the branch begins, once the commits that it began from have been left out."""
+    with worktree.git(worktree.origin) as git:
+        if (copy := worktree.copy) and git.commit_id(copy.start):
+            start = git.text("merge-base", copy.start, worktree.ref)
+            if start != copy.start:
+                worktree.record(replace(copy, start=start))
 
 
 def _users_commits(git: Git, worktree: Worktree) -> list[str]:

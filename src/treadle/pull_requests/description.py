@@ -32,11 +32,13 @@ _CODE = re.compile(r"(?<!\S)(\(?`[^`]+`)(?!`)")
 _ACTIVE = re.compile(r"[\\`<\[\]|&$]|~(?=~~)")
 _TABLE_RULE = re.compile(r"[\s>]*[:-][\s:-]*")
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@")
+# GitHub passes over a name right after a backtick, so a decorator can stay as it is written.
+_UNQUOTED_MENTION = re.compile(r"(?<![A-Za-z0-9`])@")
 
 
 def unmentioning(text: str) -> str:
     """Returns a title or a commit's message, which have no markup, so that it pings nobody."""
-    return _MENTION.sub(UNMENTION, text.replace(UNMENTION, "@"))
+    return _UNQUOTED_MENTION.sub(UNMENTION, text.replace(UNMENTION, "@"))
 
 
 def title_of(subject: str) -> str:

@@ -15,7 +15,7 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.text import counted, one_line, path_text
 from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
-from treadle.pull_requests.commits import find_ancestry, next_commit
+from treadle.pull_requests.commits import find_ancestry, next_commit, renew_start
 from treadle.pull_requests.description import harmless, title_of, unmentioning, with_receipt
 from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
 from treadle.pull_requests.receipt import read_activity, redactor, write_receipt
@@ -227,6 +227,7 @@ class _Publisher:
             push = await self._prove(publication, head, work)
             publication = replace(publication, pending=push)
             await self._prover.note(PUBLICATION.event(publication))
+        await asyncio.to_thread(renew_start, self._worktree)
         if push.commit != head:
             await self._send(publication, push, head)
         return await self._pushed(publication, push)
