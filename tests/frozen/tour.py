@@ -7,6 +7,7 @@ import asyncio
 import hmac
 import json
 import shlex
+import subprocess
 
 import aiohttp
 
@@ -185,6 +186,10 @@ class Tour:
         self.model.script(bash("echo 1 > routed"), *long, say("A summary."), when="<work>")
         for _ in range(2):
             cli("run", *self.usual.split(), "--session", "work", "--worktree", "<work>")
+        self.model.script(bash("echo 1 > clash"), say("Done."), say("Mended."), when="<clash>")
+        cli("run", *self.usual.split(), "--session", "clash", "--worktree", "<clash>")
+        for command in ("echo 2 > clash", "git add clash", "git commit -qm Clash clash"):
+            subprocess.run(command, shell=True, cwd=self.project, check=True)
 
     def loops(self):
         self.use("loop add", f"quiet --every 1h --when false {self.usual} Look")
@@ -296,6 +301,9 @@ class Tour:
         await self.ask(f"POST {one}/discard", "unwanted", {})
         for action in ("fork", "merge", "compact"):
             await self.ask(f"POST {one}/{action}", "work", {})
+        await self.ask(f"POST {one}/merge", "clash", {}, "refused")
+        await self.ask(f"POST {one}/hand-back", "clash", {})
+        await self.ask(f"POST {one}/stop", "clash")
         await self.ask(f"POST {one}/undo", "work", {"runs": 2})
         await self.ask(f"POST {one}/undo", "planned", {}, "on an unfinished run")
         await self.ask("GET /api/teams/{id}", "team")

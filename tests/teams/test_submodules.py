@@ -54,6 +54,10 @@ async def test_commits_in_submodules_reach_the_next_step_and_the_user(
     assert result.status == "completed", result.text
     assert any("commit the changes inside it" in each.last for each in team.requests("b"))
 
+    # The check also needs an ignored file, which no merge brings.
+    refused = agent.cli("merge", "s")
+    assert refused.code == 1 and "lib/made" in refused.err and "not committed" not in refused.err
+    (project / "lib/made").touch()
     assert agent.cli("merge", "s", "--json").json["left"] == []
     assert agent.cli("gc", "--older-than", "0s").code == 0
     git(project / "lib", "gc", "-q", "--prune=now")

@@ -46,8 +46,13 @@ async def merge(
     id, attended = await chosen(runtime, session), at_terminal()
     audience = Audience(attended, prompts=attended, show=tell)
     task = asyncio.create_task(merging.merge(runtime, id, MergeRequest(**request), audience))
-    # A second signal must not cut off the clearing up.
-    on_signals(lambda _: task.cancelling() or task.cancel())
+
+    def stop(_: signal.Signals) -> None:
+        # A second signal must not cut off the clearing up.
+        if not task.cancelling() and task.cancel():
+            tell("stopping")
+
+    on_signals(stop)
     await asyncio.wait([task])
     if task.cancelled():
         tell(f"interrupted: {await Session(runtime, id).work()}")

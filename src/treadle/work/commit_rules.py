@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -113,8 +114,12 @@ class HookFiles:
     def _follow(self, path: Path) -> None:
         with suppress(OSError):
             if path not in self._read and path.is_file():
-                with path.open(encoding="utf-8-sig", errors="replace") as file:
-                    self._read[path] = text = file.read(MAX_SCRIPT_BYTES)
+                # Its words are looked up as the names of files.
+                with path.open(
+                    encoding=sys.getfilesystemencoding(), errors="surrogateescape"
+                ) as file:
+                    text = file.read(MAX_SCRIPT_BYTES).removeprefix("\ufeff")
+                self._read[path] = text = "" if "\0" in text else text
                 # The lines of a program in another language are no commands.
                 if path.suffix in ("", ".sh", ".bash") or _SETTINGS.fullmatch(path.name):
                     self._follow_text(text if path.name != ".gitattributes" else "", path.parent)

@@ -32,7 +32,7 @@ from treadle.work.message import commit_message
 from treadle.work.refusals import CAN_BE_HANDED_BACK, BothChanged, Unproven, indented, ways_on
 from treadle.work.request import Audience, MergeRequest
 from treadle.work.state import describe_work
-from treadle.work.trees import branch_of, work_tree
+from treadle.work.trees import branch_of, left_uncommitted, work_tree
 from treadle.work.trial import TrialFailed, run_trial
 from treadle.work.trial_feature import TrialOutcome, TrialPlan
 from treadle.workspace.git import GitError, open_checkout
@@ -239,8 +239,9 @@ class Prover:
                 " If the work needs a new dependency, install it in the checkout, or set `setup` in"
                 " the config's [workspace] to the command that does, and merge again."
             )
-        if found.left:
-            lines.append(f"These have work that is not committed: {list_paths(found.left)}.")
+        # A submodule's commits have been fetched since, and are no longer only in the worktree.
+        if left := set(found.left).intersection(left_uncommitted(self.worktree)):
+            lines.append(f"These have work that is not committed: {list_paths(left)}.")
         return lines
 
     def _join(self, found: Candidate, message: str, finished: Sequence[Finished]) -> str:
