@@ -124,10 +124,14 @@ async def test_the_daemon_carries_a_team_through_its_plans_approval(daemon, mode
 async def test_a_refused_merge_is_handed_back_to_a_run_of_the_daemons(daemon, model, project):
     make_repository(project)
     model.script(write("a"), call("give_up", reason="stuck"), write("b"), say("Add two files"))
-    await daemon.start(mode="auto", options={"worktree": True})
+    await daemon.start(mode="auto", options={"worktree": True, "until": "test -e b"})
     await daemon.reaches("failed")
     assert await refusal(daemon, f"{S}/hand-back") == 409
     assert await refusal(daemon, f"{S}/merge") == 409
     await daemon.post(f"{S}/hand-back")
     await daemon.reaches("completed")
-    assert (await daemon.post(f"{S}/merge", squash=True))["files"] == ["a", "b"]
+    git(project, "rm", "-q", "shared.txt")
+    git(project, "commit", "-qm", "Drop a file")
+    merged = await daemon.post(f"{S}/merge", squash=True)
+    assert (merged["files"], merged["proof"]) == (["a", "b"], "checked")
+    assert await daemon.get("/api/inbox") == []

@@ -168,9 +168,10 @@ class Prover:
         if is_ahead and asked.keys() >= set(own):
             reworded = bool(own) and request.message not in (None, asked[found.tip])
             return reworded or (request.squash and len(own) > 1)
-        wanted = request.squash or rules.hooks or rules.signs or found.converted
-        wanted = wanted or (self.is_users and candidate.ever_had_filtered_files(git, found))
-        return bool(wanted or candidate.conflicted_commits(git, found))
+        if request.squash or rules.hooks or rules.signs or found.converted:
+            return True
+        is_unfiltered = self.is_users and candidate.ever_had_filtered_files(git, found)
+        return is_unfiltered or bool(candidate.conflicted_commits(git, found))
 
     def _plan(
         self, found: Candidate, rules: CommitRules, evidence: Evidence, message: str
