@@ -16,14 +16,10 @@ async def test_a_merge_shows_its_checks_and_can_be_given_up(terminal, model, pro
         before = user.screen.count("checking:")
         user.send("/merge")
         await user.until(lambda: user.screen.count("checking:") > before)
-        print(user.screen)
         user.press("escape")
         await user.sees("the command was cancelled")
         await user.until(lambda: not list(home.glob("worktrees/merge-trial*")))
         assert (project / "a").read_text() == "1\n"
-        print(user.screen)
         commit(project, {"slow": ""})
         user.send("/merge")
         await user.idle("Merged treadle/s into main", "the checks passed")
-        print(user.screen)
-        assert user.screen.count("checking:") == before

@@ -100,4 +100,5 @@ SIZE = Note[ChangeSize]("work.size")
 FINISHED = Note[Finished]("work.finished", Survives.FORK | Survives.UNDO)
 # A merge that is about to change the checkout. The next finds out from git whether it did.
 LANDING = Note[Disposal]("work.landing")
+PROGRESS = Note[None]("work.progress")
 REFUSAL = Note[Refusal]("work.refusal")

@@ -75,7 +75,7 @@ async def merge(
             if await asyncio.to_thread(_target, prover.git) != target:
                 hint = "Nothing was changed. Merge again, on the branch that you want."
                 raise Settled(f"your checkout left {target} during the checks", hint)
-            prover.show(f"{target} has moved, so the merge begins again")
+            await prover.show(f"{target} has moved, so the merge begins again")
     raise Settled(f"{target} keeps moving during the checks", "Nothing was changed. Merge again.")
 
 

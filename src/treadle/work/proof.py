@@ -7,7 +7,6 @@ only what is new, and whoever comes after a crash finds the commit and makes no 
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -24,7 +23,17 @@ from treadle.sessions.lease import held, refuse_in_mid_undo, refuse_unless_idle
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
-from treadle.work import CHECKED, FINISHED, REFUSAL, Checked, Finished, Refusal, candidate, trial_id
+from treadle.work import (
+    CHECKED,
+    FINISHED,
+    PROGRESS,
+    REFUSAL,
+    Checked,
+    Finished,
+    Refusal,
+    candidate,
+    trial_id,
+)
 from treadle.work.candidate import Candidate, tree_of
 from treadle.work.commit_rules import CommitRules, HookFiles, read_rules
 from treadle.work.evidence import Evidence, changed_ignored, has_passed, read_evidence, tampering
@@ -78,11 +87,12 @@ class Prover:
         await self._runtime.db.write(lambda tx: log.append(tx, self._lease, events))
         self._runtime.nudge(self._row.id)
 
-    def show(self, text: str) -> None:
-        record = ev.Record(self._row.id, None, time.time(), ev.Noted("work.progress", None, text))
-        self._runtime.publish(self._row.seq, record)
+    async def show(self, text: str, lasts: bool = True) -> None:
+        """Tells the audience and, if it `lasts`, puts the line in the session's log."""
         if self._audience.show:
             self._audience.show(text)
+        if lasts:
+            await self.note(PROGRESS.event(None, text))
 
     async def evidence(self) -> Evidence:
         return await self._runtime.db.read(read_evidence, self._row)
@@ -200,7 +210,7 @@ class Prover:
     async def _try(self, found: Candidate, plan: TrialPlan, terms: Terms | None) -> TrialOutcome:
         """Runs the hooks and the checks, records the verdict, and raises unless all have passed."""
         id = self._row.id
-        self.show("trying the result in a new worktree")
+        await self.show("trying the result in a new worktree")
         try:
             outcome = await run_trial(
                 self._runtime, self._row, self.worktree, plan, terms, self.show
@@ -225,7 +235,7 @@ class Prover:
             reason = "; ".join(heading for heading, _ in failures)
             merged = "" if outcome.tree == found.work_tree else outcome.tree
             verdict = Checked(found.work_tree, not failures, outcome.results, reason, merged, True)
-            await self.note(CHECKED.event(verdict, reason))
+            await self.note(CHECKED.event(verdict))
         if failures:
             message = "\n  ".join(indented(*each) for each in failures)
             lacking = await asyncio.to_thread(self._what_the_trial_lacked, found)

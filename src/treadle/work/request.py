@@ -20,7 +20,7 @@ class Audience(NamedTuple):
     attended: bool = False
     # The signing program may ask there for a passphrase.
     prompts: bool = False
-    # Gets each line of progress. Whoever follows the session in this process sees them anyway.
+    # Gets each line of progress. The session's log has them too.
     show: Callable[[str], None] | None = None
 
 

@@ -5,7 +5,7 @@ session whose work it is. A trial that a crash cut off is carried on by the next
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from pathlib import Path
 
@@ -35,6 +35,9 @@ from treadle.workspace.git import open_checkout
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import BRANCH, COPIED
 
+# Takes a line of progress, and whether it is worth keeping.
+Show = Callable[[str, bool], Awaitable[None]]
+
 
 class TrialFailed(TreadleError):
     """It never came to the hooks or the checks, as when the set-up fails."""
@@ -56,7 +59,7 @@ async def run_trial(
     worktree: Worktree,
     plan: TrialPlan,
     terms: Terms | None,
-    show: Callable[[str], None],
+    show: Show,
 ) -> TrialOutcome:
     """Runs the hooks and the checks. The caller deletes the trial once it has used the outcome."""
     id, settings = trial_id(row.id), _settings(row, worktree, plan, terms)
@@ -154,16 +157,17 @@ async def _start(
     return await begin(runtime, run)
 
 
-async def _follow(runtime: Runtime, driver: Driver, show: Callable[[str], None]) -> None:
+async def _follow(runtime: Runtime, driver: Driver, show: Show) -> None:
     async with aclosing(runtime.follow(driver.session.id, 0, driver.task)) as records:
         async for record in records:
             match record.event:
                 case ev.Noted(BRANCH.name):
                     continue
-                case ev.Noted(COPIED.name, _, text) if not text.startswith("preparing"):
-                    continue
+                case ev.Noted(COPIED.name, _, text):
+                    if text.startswith("preparing"):
+                        await show(text, False)
                 case ev.Noted(_, _, text) if text:
-                    show(text)
+                    await show(text, True)
     await driver.left()
     if driver.error:
         raise driver.error
