@@ -5,7 +5,7 @@ import pytest
 from treadle.client.session import Session
 from treadle.core import live
 from treadle.core.events import Record
-from treadle.server.web.rendering import updates
+from treadle.server.web.rendering import _environment, updates
 from treadle.testing import call, say
 from treadle.transcript.projection import Projection
 
@@ -58,3 +58,8 @@ async def test_a_new_run_takes_a_check_and_a_cap(daemon, model, project, configu
     assert (await daemon.get(f"/api/sessions/{id}/work"))["state"] == "verified"
     async with daemon.http.get(f"/api/sessions/{id}/events?follow=false") as events:
         assert '"cost_usd":2.5' in await events.text()
+
+
+def test_a_name_in_backticks_becomes_code_and_all_else_stays_text():
+    with_code = _environment().filters["with_code"]
+    assert with_code("Set `a<b` <i>") == "Set <code>a&lt;b</code> &lt;i&gt;"

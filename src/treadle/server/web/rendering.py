@@ -173,7 +173,9 @@ def _environment() -> "Environment":
         "moment": lambda at: datetime.fromtimestamp(at).astimezone(),
         "folder": lambda path: visible(Path(path).name or path),
         "steps": _steps,
-        "with_code": lambda text: Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))),
+        "with_code": lambda text: Markup(
+            re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text)))
+        ),
         # A progress bar rewrites its line, and only its last state matters.
         "last_states": lambda text: re.sub(r"(?m)^.*\r(?=[^\r\n])", "", text),
         "without_flags": without_flags,
