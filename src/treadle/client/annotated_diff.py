@@ -73,24 +73,28 @@ async def annotated_diff(runtime: Runtime, session: str, *, since: bool = False)
     if not (trees := found.trees):
         return result
 
-    def annotate() -> AnnotatedDiff:
-        git, shown, base = trees.git, trees, trees.old
-        if not found.whole:
-            starts = (each.span.before.tree for each in changes if each.span and each.span.before)
-            base = next(starts, base)
+    git, base = trees.git, trees.old
+    if not found.whole:
+        starts = (each.span.before.tree for each in changes if each.span and each.span.before)
+        base = next(starts, base)
+
+    def read() -> tuple[list[FileDiff], bool]:
+        shown = trees
         if since and reviewed:
             # Nothing refers to the reviewed trees, so git may have pruned them.
             with suppress(GitError):
                 shown = comments.since(reviewed, trees, whole=found.whole)
-        files = read_diff(git, shown.old, shown.new)
-        steps = blame.steps_of(runtime.home, git, changes, files)
-        kinds = generated_files(git, base, files)
-        listed = [AnnotatedFile(it, steps.get(it.path, []), kinds.get(it.path, "")) for it in files]
-        return result._replace(
-            files=listed, trees=Reviewed(trees.old, trees.new), since=shown is not trees
-        )
+        return read_diff(git, shown.old, shown.new), shown is not trees
 
-    return await asyncio.to_thread(annotate)
+    (files, since), edits = await asyncio.gather(
+        asyncio.to_thread(read), asyncio.to_thread(blame.edits_of, runtime.home, git, changes)
+    )
+    steps, kinds = await asyncio.gather(
+        asyncio.to_thread(blame.steps_of, git, edits, files),
+        asyncio.to_thread(generated_files, git, base, files),
+    )
+    listed = [AnnotatedFile(it, steps.get(it.path, []), kinds.get(it.path, "")) for it in files]
+    return result._replace(files=listed, trees=Reviewed(trees.old, trees.new), since=since)
 
 
 async def _find(runtime: Runtime, row: SessionRow) -> _Found:

@@ -53,7 +53,9 @@ class Version(NamedTuple):
     step: Step | None
 
 
-class _Edit(NamedTuple):
+class Edit(NamedTuple):
+    """What one change did to one file, whose versions that `git` has."""
+
     order: int
     step: Step
     git: Git
@@ -108,10 +110,9 @@ def _recorded(log: list[ev.Record], calls: Mapping[str, Step]) -> Iterator[tuple
 
 
 def steps_of(
-    home: Path, git: Git, changes: Sequence[Change], files: Sequence[FileDiff]
+    git: Git, edits: Mapping[str, list[Edit]], files: Sequence[FileDiff]
 ) -> dict[str, list[list[Step]]]:
     """Returns, by path, the steps of each hunk. A file with no hunks has one list, of all."""
-    edits = _edits(home, git, changes)
     chains = {file.path: _chain(file, edits) for file in files}
     found = {
         file.path: [list(dict.fromkeys(edit.step for edit in chains[file.path]))]
@@ -134,23 +135,23 @@ def steps_of(
     return found
 
 
-def _chain(file: FileDiff, edits: Mapping[str, list[_Edit]]) -> list[_Edit]:
+def _chain(file: FileDiff, edits: Mapping[str, list[Edit]]) -> list[Edit]:
     paths = dict.fromkeys((file.old_path, file.path))
     return sorted((e for path in paths for e in edits.get(path, ())), key=lambda edit: edit.order)
 
 
-def _edits(home: Path, own: Git, changes: Sequence[Change]) -> dict[str, list[_Edit]]:
+def edits_of(home: Path, own: Git, changes: Sequence[Change]) -> dict[str, list[Edit]]:
     """Lists what each change did to each path, with one run of git for each store."""
     by_folder: dict[str, list[tuple[int, Change]]] = defaultdict(list)
     for order, change in enumerate(changes):
         by_folder[change.span.folder if change.span else ""].append((order, change))
-    found: dict[str, list[_Edit]] = defaultdict(list)
+    found: dict[str, list[Edit]] = defaultdict(list)
     for group in by_folder.values():
         # The snapshots may have been freed.
         with suppress(GitError, OSError):
             git = span.store(home).git if (span := group[0][1].span) else own
             for order, change, path, before, after in _tree_diffs(git, group):
-                found[path].append(_Edit(order, change.step, git, before, after))
+                found[path].append(Edit(order, change.step, git, before, after))
     return found
 
 
@@ -173,7 +174,7 @@ def _tree_diffs(
 
 
 def _histories(
-    git: Git, files: Sequence[FileDiff], chains: Mapping[str, list[_Edit]]
+    git: Git, files: Sequence[FileDiff], chains: Mapping[str, list[Edit]]
 ) -> list[tuple[FileDiff, list[Version]]]:
     """Reads each file's versions, from the old one that is shown to the new one."""
     gits = {edit.git.folder: edit.git for file in files for edit in chains[file.path]}
@@ -204,7 +205,7 @@ def _histories(
 
 
 def _versions(
-    file: FileDiff, chain: list[_Edit], texts: Mapping[Blob | None, bytes]
+    file: FileDiff, chain: list[Edit], texts: Mapping[Blob | None, bytes]
 ) -> list[Version]:
     versions = [Version(texts[file.old], None)]
     for edit in chain:

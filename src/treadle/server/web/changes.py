@@ -17,11 +17,13 @@ from treadle.server.routing import Body, HttpCall
 from treadle.server.web import changes_actions, changes_files
 from treadle.server.web.changes_actions import Actions
 from treadle.server.web.changes_files import file_views, tree_of
-from treadle.server.web.rendering import PageUpdate, change, page, respond
+from treadle.server.web.rendering import PageUpdate, change, load_templates, page, respond
 from treadle.server.web.submit import DETACHED, Key
 from treadle.sessions.validation import Seq
 from treadle.work.comments import Comment, ObjectId, Reviewed, last_reviewed, send_comments
 from treadle.work.state import Work
+
+TEMPLATES = ("base", "changes", "changes_files", "changes_live")
 
 
 class Shown(NamedTuple):
@@ -41,7 +43,10 @@ class Comments(Body, frozen=True):
 
 
 async def changes_page(call: HttpCall, id: str, since: bool = False) -> web.Response:
-    found = await annotated_diff(call.runtime, id, since=since)
+    # A new daemon compiles the templates while git is at work.
+    found, _ = await asyncio.gather(
+        annotated_diff(call.runtime, id, since=since), asyncio.to_thread(load_templates, *TEMPLATES)
+    )
     shown = Shown(found.work.version, found.work.tree, found.seq)
     state = await _state(call, found.work, shown)
     source = f"/sessions/{quote(found.work.session)}/changes/state?{urlencode(shown._asdict())}"

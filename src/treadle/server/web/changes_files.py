@@ -19,7 +19,7 @@ from treadle.client.annotated_diff import AnnotatedFile, object_store
 from treadle.core.errors import NotFound
 from treadle.core.text import one_line
 from treadle.server.routing import Body, HttpCall, Route
-from treadle.server.web.rendering import HEADERS, change
+from treadle.server.web.rendering import HEADERS, Handler, change
 from treadle.transcript import code
 from treadle.util.files import digest
 from treadle.work import hunks
@@ -262,9 +262,11 @@ async def image(call: HttpCall, id: str, blob: BlobName, type: str) -> web.Respo
     return web.Response(body=found[blob], content_type=f"image/{type}", headers=HEADERS)
 
 
+_READERS: dict[str, Handler] = {"file": whole_file, "lines": more_lines, "image": image}
 ROUTES = [
-    Route("GET", "/web/sessions/{id}/changes/file", whole_file, documented=False),
-    Route("GET", "/web/sessions/{id}/changes/lines", more_lines, documented=False),
-    Route("GET", "/web/sessions/{id}/changes/image", image, media="image/*", documented=False),
+    *(
+        Route("GET", f"/web/sessions/{{id}}/changes/{name}", handler, documented=False)
+        for name, handler in _READERS.items()
+    ),
     change("/sessions/{id}/changes/colours", colours),
 ]

@@ -98,6 +98,11 @@ def respond_with(html: str) -> web.Response:
     return web.Response(body=body, content_type=HTML, charset="utf-8", headers=HEADERS)
 
 
+def load_templates(*names: str) -> None:
+    for name in names:
+        _environment().get_template(f"{name}.html")
+
+
 def fragment(macro: str, *arguments: Any) -> str:
     """Renders one of the macros in parts.html."""
     text = getattr(_environment().get_template("parts.html").module, macro)(*arguments)
