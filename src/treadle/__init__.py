@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from treadle.settings.plugins import Plugin
     from treadle.tools.function import tool
     from treadle.undo.plan import Doubtful
-    from treadle.work.refusals import Unproven
+    from treadle.work.merging.refusals import Unproven
     from treadle.workspace.worktrees.merging import Conflict
 
 __all__ = [

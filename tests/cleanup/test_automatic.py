@@ -12,7 +12,7 @@ from treadle.jobs.job import Launch
 from treadle.sessions.statistics import cells, stats
 from treadle.store import log, sessions, spend
 from treadle.testing import bash, call, say
-from treadle.work import merge
+from treadle.work.merging import merge
 
 # An age that even what was written a moment ago has.
 ANY_AGE = -60

@@ -43,6 +43,12 @@ async def test_a_parked_run_has_its_question_and_the_way_on(parked, runner):
     assert (entry.text, entry.next_command) == ("Which?", "treadle resume s")
 
 
+async def test_a_stopped_run_is_listed_too(parked, runner):
+    await runner.session("s").stop()
+    found = await report(runner._runtime, 0)
+    assert [entry.session for entry in found.stopped] == ["s"] and "Stopped" in found.sections()
+
+
 async def completed(runner):
     return (await report(runner._runtime, 0)).completed
 

@@ -4,7 +4,7 @@ from tests.workspace.support import commit, git
 from treadle import Conflict
 from treadle.slash.merge import parse
 from treadle.testing import bash, say
-from treadle.work.request import MergeRequest
+from treadle.work.merging.request import MergeRequest
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from treadle.sessions import start
 from treadle.sessions.caller import CallerResources
 from treadle.teams import operations
 from treadle.testing import bash, call, fail, say
-from treadle.work import merge
+from treadle.work.merging import merge
 
 slow = pytest.mark.slow
 

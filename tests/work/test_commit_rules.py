@@ -10,9 +10,9 @@ import pytest
 from tests.work.merges import sandboxed, script, subjects
 from tests.workspace.support import commit, git, write
 from treadle import Conflict, Unproven, UsageError
-from treadle.work.commit_rules import HookFiles, read_rules
-from treadle.work.merge import merge
-from treadle.work.request import Audience
+from treadle.work.merging.commit_rules import HookFiles, read_rules
+from treadle.work.merging.merge import merge
+from treadle.work.merging.request import Audience
 from treadle.workspace.git import open_checkout
 
 slow = pytest.mark.slow

@@ -9,7 +9,7 @@ from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, say
 from treadle.undo import operations
 from treadle.undo.intervals import UndoRequest
-from treadle.work import merge
+from treadle.work.merging import merge
 
 sandboxed = pytest.mark.skipif(
     isinstance(detection.detect(), detection.Missing), reason="needs a sandbox that works"

@@ -14,8 +14,8 @@ from treadle.cleanup import delete
 from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.core.errors import Settled
 from treadle.testing import bash, call, say
-from treadle.work.merge import merge
-from treadle.work.request import Audience
+from treadle.work.merging.merge import merge
+from treadle.work.merging.request import Audience
 
 slow = pytest.mark.slow
 pytestmark = sandboxed

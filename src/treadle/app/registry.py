@@ -182,7 +182,7 @@ FEATURES = (
         lambda run: run.row.kind == TEAM and has_preflight(run.settings),
     ),
     # These stand in for the model, so every other feature has its turn first.
-    Row("work.trial_feature:MergeTrial", lambda run: run.row.kind == MERGE_TRIAL),
+    Row("work.merging.trial_feature:MergeTrial", lambda run: run.row.kind == MERGE_TRIAL),
     Row("onboarding.trial:TrialFeature", lambda run: run.row.kind == "trial"),
     Row(
         "external_agents.feature:ExternalAgent",

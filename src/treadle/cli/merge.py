@@ -13,9 +13,9 @@ from treadle.client import queries
 from treadle.client.session import Session
 from treadle.core.errors import TreadleError
 from treadle.runtime.runtime import Runtime
-from treadle.work import merge as merging
-from treadle.work.refusals import CAN_BE_HANDED_BACK
-from treadle.work.request import Audience, MergeRequest
+from treadle.work.merging import merge as merging
+from treadle.work.merging.refusals import CAN_BE_HANDED_BACK
+from treadle.work.merging.request import Audience, MergeRequest
 
 INTERRUPTED = 130
 
@@ -82,7 +82,7 @@ async def _offer_to_hand_back(
     runtime: Runtime, id: str, error: TreadleError, *, asks: bool, as_json: bool
 ) -> int:
     from treadle.cli.foreground import Foreground
-    from treadle.work.hand_back import hand_back
+    from treadle.work.merging.hand_back import hand_back
 
     tell(f"not merged: {error.message}")
     if asks:

@@ -11,7 +11,7 @@ from treadle.client.pull_request import pull_request
 from treadle.core.text import visible
 from treadle.pull_requests.publish import Request
 from treadle.runtime.runtime import Runtime
-from treadle.work.request import Audience
+from treadle.work.merging.request import Audience
 
 
 @click.command()

@@ -18,9 +18,9 @@ from treadle.undo.intervals import INTERVAL, SPAN, Span, decode
 from treadle.work import blame, comments
 from treadle.work.blame import Step
 from treadle.work.comments import Reviewed
-from treadle.work.evidence import read_evidence
 from treadle.work.generated import generated_files
 from treadle.work.hunks import FileDiff, read_diff
+from treadle.work.merging.evidence import read_evidence
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import Comparison, branch_of, compare, left_uncommitted
 from treadle.workspace.git import Git, GitError, open_checkout

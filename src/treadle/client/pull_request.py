@@ -16,7 +16,7 @@ from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.work.request import NOBODY, Audience
+from treadle.work.merging.request import NOBODY, Audience
 from treadle.workspace.git import open_checkout
 
 

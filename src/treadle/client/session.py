@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from treadle.teams.operations import TeamInfo
     from treadle.teams.steps import StepDetails
     from treadle.teams.tables import Post
-    from treadle.work.merge import Merged
+    from treadle.work.merging.merge import Merged
     from treadle.work.state import Work
 
 
@@ -190,14 +190,14 @@ class Session:
         `Conflict` and `Unproven` have changed nothing. `force` runs no check. `expect` is the
         `version` of the work that you looked at.
         """
-        from treadle.work.merge import merge
-        from treadle.work.request import MergeRequest
+        from treadle.work.merging.merge import merge
+        from treadle.work.merging.request import MergeRequest
 
         return await merge(self._runtime, self.id, MergeRequest(squash, message, force, expect))
 
     async def hand_back(self) -> "Run":
         """Starts a run that is to mend the conflict or failure for which a merge was refused."""
-        from treadle.work.hand_back import hand_back
+        from treadle.work.merging.hand_back import hand_back
 
         return run_of(await hand_back(self._runtime, self.id, CallerResources()))
 

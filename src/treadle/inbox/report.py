@@ -20,7 +20,7 @@ from treadle.store.sessions import SessionRow
 
 MAX_TEXT_CHARS = 300
 MAX_REASON_CHARS = 2000
-SECTIONS = ("delayed", "interrupted", "parked", "completed", "failed", "recovered")
+SECTIONS = ("delayed", "interrupted", "parked", "completed", "failed", "stopped", "recovered")
 
 
 class LoopTally(Value, frozen=True):
@@ -56,6 +56,7 @@ class MorningReport(Value, frozen=True):
     delayed: list[ReportEntry]
     # Runs that stand at a question or a limit, which is among `waiting`.
     parked: list[ReportEntry]
+    stopped: list[ReportEntry]
 
     def sections(self) -> dict[str, list[str]]:
         """Returns plain lines under their headings, without the empty sections."""
@@ -70,7 +71,8 @@ class MorningReport(Value, frozen=True):
             "Failed": [each for each in failed if not each.gave_up],
             "Completed and checked": [each for each in completed if each.checks],
             "Completed, with no check": [each for each in completed if not each.checks],
-            "Undone": [each for each in (*self.failed, *self.completed) if each.undone],
+            "Stopped": [each for each in self.stopped if not each.undone],
+            "Undone": [it for it in (*self.failed, *self.stopped, *self.completed) if it.undone],
             "Recovered": list(map(str, self.recovered)),
             "Missed firings": [f"{f.loop}: {f.missed} before {iso(f.at)}" for f in self.missed],
             "Loops": self.loops,

@@ -33,11 +33,13 @@ _TOPICS = (PASSED.name, GAVE_UP.name, SIZE.name)
 # These count for a run also in its children.
 _TROUBLE_TYPES, _TROUBLE_TOPICS = ("compacted",), (RETRIED.name, WAIT.name)
 
+Section = ev.Ending | Literal["recovered"]
+
 
 class Milestone(NamedTuple):
     """A run's ending, or a time that it went on after a fault."""
 
-    section: Literal["completed", "failed", "recovered"]
+    section: Section
     seq: int
     at: float
     text: str
@@ -102,7 +104,7 @@ def _fold(records: list[ev.Record]) -> list[RunRecord]:
     standing = {record.seq for record in in_effect(records)}
     parked, gave_up, checks = False, False, tuple[str, ...]()
 
-    def add(section: Literal["completed", "failed", "recovered"], text: str) -> None:
+    def add(section: Section, text: str) -> None:
         passed = checks if section == "completed" else ()
         facts = (passed, gave_up and section == "failed", record.seq not in standing)
         runs[-1].milestones.append(Milestone(section, record.seq or 0, record.at, text, *facts))
@@ -133,7 +135,7 @@ def _fold(records: list[ev.Record]) -> list[RunRecord]:
                 checks = _checks(proof) if (proof := PASSED.decode(value)) else ()
             case ev.Noted(SIZE.name, value):
                 runs[-1].size = SIZE.decode(value)
-            case ev.RunEnded("completed" | "failed" as status, text):
+            case ev.RunEnded(status, text):
                 add(status, text)
     return runs
 

@@ -46,10 +46,10 @@ from treadle.store.findings import latest, new_alert, select
 from treadle.store.sessions import TEAM, SessionRow
 from treadle.util.files import digest
 from treadle.util.redaction import Redactor
-from treadle.work.candidate import tree_of
 from treadle.work.history import read_history
+from treadle.work.merging.candidate import tree_of
+from treadle.work.merging.trial import as_options
 from treadle.work.state import Work, describe_work
-from treadle.work.trial import as_options
 from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees.merging import Conflict
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.pull_requests import Publication
-from treadle.work.candidate import tree_of
+from treadle.work.merging.candidate import tree_of
 from treadle.work.message import commit_message
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees.merging import Conflict, merged_tree

@@ -25,11 +25,11 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
-from treadle.work.candidate import tree_of
 from treadle.work.history import read_history
-from treadle.work.proof import Prover, proving
-from treadle.work.refusals import Unproven, ways_on
-from treadle.work.request import NOBODY, Audience, MergeRequest
+from treadle.work.merging.candidate import tree_of
+from treadle.work.merging.proof import Prover, proving
+from treadle.work.merging.refusals import Unproven, ways_on
+from treadle.work.merging.request import NOBODY, Audience, MergeRequest
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import branch_of
 from treadle.workspace.git import GitError

@@ -28,7 +28,7 @@ from treadle.core.errors import (
 from treadle.daemon.supervisor import Supervisor
 from treadle.runtime.runtime import Runtime
 from treadle.undo.plan import Doubtful
-from treadle.work.refusals import Unproven
+from treadle.work.merging.refusals import Unproven
 from treadle.workspace.worktrees.merging import Conflict
 
 JSON = "application/json"

@@ -24,8 +24,8 @@ from treadle.settings import options as opt
 from treadle.settings.validation import checked
 from treadle.teams import operations as teams
 from treadle.teams.operations import TeamInfo
-from treadle.work.hand_back import hand_back
-from treadle.work.merge import Merged
+from treadle.work.merging.hand_back import hand_back
+from treadle.work.merging.merge import Merged
 from treadle.work.state import Work
 
 Text = Annotated[str, Meta(min_length=1)]

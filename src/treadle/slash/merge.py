@@ -5,10 +5,10 @@ import re
 from treadle.core.text import one_line
 from treadle.slash.context import CommandContext, SlashResult
 from treadle.transcript import markdown as md
-from treadle.work import merge as merging
-from treadle.work.hand_back import hand_back
-from treadle.work.refusals import CAN_BE_HANDED_BACK
-from treadle.work.request import Audience, MergeRequest
+from treadle.work.merging import merge as merging
+from treadle.work.merging.hand_back import hand_back
+from treadle.work.merging.refusals import CAN_BE_HANDED_BACK
+from treadle.work.merging.request import Audience, MergeRequest
 
 # In lower case only, so that "Force a reload on login" is a message and forces nothing.
 _OPTION = re.compile(r"(?:--)?(squash|force)(?:\s+|$)")

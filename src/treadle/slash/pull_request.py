@@ -5,7 +5,7 @@ from treadle.pull_requests.publish import Request
 from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
-from treadle.work.request import Audience
+from treadle.work.merging.request import Audience
 
 
 async def pr(context: CommandContext, arguments: str) -> SlashResult:

@@ -1,8 +1,4 @@
-"""A session's work: its state, what a merge would bring, and merging or discarding it.
-
-A merge and a pull request both get their commit from `proof.proving`: it has passed the checks,
-and gone through the user's hooks, filters and signing.
-"""
+"""A session's work: its state, what a merge would bring, and merging or discarding it."""
 
 from typing import Literal
 

@@ -30,9 +30,9 @@ from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.teams.operations import as_task
 from treadle.util.files import digest
-from treadle.work.evidence import read_evidence
+from treadle.work.merging.evidence import read_evidence
+from treadle.work.merging.trial import as_options
 from treadle.work.trees import Comparison
-from treadle.work.trial import as_options
 from treadle.workspace.git import checkout_of
 
 KEY_PREFIX = "comments:"

@@ -13,7 +13,7 @@ from treadle.work import CHECKED, SIZE, STATE, Checked
 from treadle.work.history import last_round, read_history
 from treadle.work.sizes import size_between
 from treadle.work.state import inspect_work, state_of
-from treadle.work.trees import branch_of, is_all_committed, work_tree
+from treadle.work.trees import branch_of, is_whole, work_tree
 from treadle.workspace.git import GitError
 from treadle.worktrees.feature import list_paths
 
@@ -54,7 +54,7 @@ class WorkFeature(Feature):
             return ""
         if not worktree:
             return checked
-        whole = await asyncio.to_thread(is_all_committed, worktree)
+        whole = await asyncio.to_thread(is_whole, worktree)
         return await asyncio.to_thread(work_tree, worktree) if whole else ""
 
     async def _announcement(self, status: Ending, verdict: Checked | None) -> list[Noted]:

@@ -133,7 +133,8 @@ async def describe_work(runtime: Runtime, session: str) -> Work:
     facts = await asyncio.to_thread(inspect_work, runtime.home, row, history)
     if not (worktree := branch_of(runtime.home, row)):
         runs = await operations.undoable_runs(runtime, row)
-        facts = facts._replace(is_empty=not any(run.intervals for run in runs))
+        spans = (each.interval for run in runs for each in run.intervals)
+        facts = facts._replace(is_empty=all(it.before.files == it.after.files for it in spans))
     history = history if row.finished else replace(history, run_status=row.status)
     state, text = state_of(history, facts)
     verdict = history.verdict_on(facts.tree) or next(reversed(history.verdicts), None)

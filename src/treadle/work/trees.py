@@ -68,10 +68,7 @@ def work_tree(worktree: Worktree) -> str:
         with tempfile.TemporaryDirectory() as scratch:
             index = git.text("rev-parse", "--path-format=absolute", "--git-path", "index")
             trial = git.with_env(GIT_INDEX_FILE=shutil.copy2(index, os.path.join(scratch, "index")))
-            left = commits.uncommittable(worktree, git, paths)
-            # A merge into the user's checkout brings these too, through the user's filters.
-            if not origin.folder.is_relative_to(worktree.folder.parent):
-                left -= git.filtered_paths([path for path in paths if not path.endswith("/")])
+            left = _unmergeable(worktree, git, paths)
             submodules.add_all(trial, but=[*left, *worktree.copied_files.untracked(git)])
             return trial.text("write-tree")
 
@@ -81,14 +78,23 @@ def left_uncommitted(worktree: Worktree) -> list[str]:
     if not worktree.ready:
         return []
     with worktree.git() as git:
-        left = commits.uncommittable(worktree, git, commits.uncommitted_work(worktree, git))
+        left = _unmergeable(worktree, git, commits.uncommitted_work(worktree, git))
         return sorted({*left, *submodules.holding_work(git, worktree.origin or worktree.path)})
 
 
-def is_all_committed(worktree: Worktree) -> bool:
-    """Whether the branch has all that a check sees in the worktree, apart from ignored files."""
+def _unmergeable(worktree: Worktree, git: Git, uncommitted: list[str]) -> set[str]:
+    left = commits.uncommittable(worktree, git, uncommitted)
+    if worktree.origin and worktree.origin.is_relative_to(worktree.folder.parent):
+        return left
+    # A merge into the user's checkout brings these too, through the user's filters.
+    return left - git.filtered_paths([path for path in uncommitted if not path.endswith("/")])
+
+
+def is_whole(worktree: Worktree) -> bool:
+    """Whether a merge would bring all that a check sees in the worktree, but for ignored files."""
     with worktree.git() as git:
-        return git.current_branch() == worktree.branch and not commits.holds_work(worktree, git)
+        is_on_branch = git.current_branch() == worktree.branch
+    return is_on_branch and not left_uncommitted(worktree)
 
 
 async def compare(runtime: Runtime, session: str) -> Comparison | None:

@@ -21,8 +21,8 @@ from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, HttpCall
 from treadle.server.sessions import Empty, Shell, hand_back_work
 from treadle.server.web.rendering import PageUpdate, change
-from treadle.work.merge import merge as merge_work
-from treadle.work.request import Audience, MergeRequest
+from treadle.work.merging.merge import merge as merge_work
+from treadle.work.merging.request import Audience, MergeRequest
 from treadle.work.state import Work
 
 # A request waits this long, so that a quick action is over when the page next looks.

@@ -10,7 +10,7 @@ from treadle.server.web.rendering import page, respond
 
 # Of the items, and of each section of the report.
 MAX_SHOWN = 30
-SECTIONS = ("delayed", "interrupted", "failed", "completed", "recovered")
+SECTIONS = ("delayed", "interrupted", "failed", "completed", "stopped", "recovered")
 
 
 async def inbox_page(call: HttpCall, since: str = "1d") -> web.Response:

@@ -23,27 +23,30 @@ from treadle.sessions.lease import held, refuse_in_mid_undo, refuse_unless_idle
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
-from treadle.work import (
-    CHECKED,
-    FINISHED,
-    PROGRESS,
-    REFUSAL,
-    Checked,
-    Finished,
-    Refusal,
-    candidate,
-    trial_id,
+from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished, Refusal, trial_id
+from treadle.work.merging import candidate
+from treadle.work.merging.candidate import Candidate, tree_of
+from treadle.work.merging.commit_rules import CommitRules, HookFiles, read_rules
+from treadle.work.merging.evidence import (
+    Evidence,
+    changed_ignored,
+    has_passed,
+    read_evidence,
+    tampering,
 )
-from treadle.work.candidate import Candidate, tree_of
-from treadle.work.commit_rules import CommitRules, HookFiles, read_rules
-from treadle.work.evidence import Evidence, changed_ignored, has_passed, read_evidence, tampering
+from treadle.work.merging.refusals import (
+    CAN_BE_HANDED_BACK,
+    BothChanged,
+    Unproven,
+    indented,
+    ways_on,
+)
+from treadle.work.merging.request import Audience, MergeRequest
+from treadle.work.merging.trial import TrialFailed, run_trial
+from treadle.work.merging.trial_feature import TrialOutcome, TrialPlan
 from treadle.work.message import commit_message
-from treadle.work.refusals import CAN_BE_HANDED_BACK, BothChanged, Unproven, indented, ways_on
-from treadle.work.request import Audience, MergeRequest
 from treadle.work.state import describe_work
 from treadle.work.trees import branch_of, left_uncommitted, work_tree
-from treadle.work.trial import TrialFailed, run_trial
-from treadle.work.trial_feature import TrialOutcome, TrialPlan
 from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees import submodules
 from treadle.workspace.worktrees.commits import commit_all

@@ -17,9 +17,9 @@ from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import DISPOSAL, LANDING, Disposal
-from treadle.work.candidate import Candidate, tree_of
-from treadle.work.proof import Proof, Proven, Prover, proving, to_the_end
-from treadle.work.request import NOBODY, PLAIN, Audience, MergeRequest
+from treadle.work.merging.candidate import Candidate, tree_of
+from treadle.work.merging.proof import Proof, Proven, Prover, proving, to_the_end
+from treadle.work.merging.request import NOBODY, PLAIN, Audience, MergeRequest
 from treadle.work.trees import left_uncommitted
 from treadle.workspace.git import Git, checkout_of, open_checkout
 from treadle.workspace.worktrees import merging, submodules

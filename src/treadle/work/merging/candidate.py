@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.goals.testing_settings import tables_in
-from treadle.work.commit_rules import HookFiles
+from treadle.work.merging.commit_rules import HookFiles
 from treadle.work.trees import work_tree
 from treadle.workspace.git import Blob, Git, open_checkout
 from treadle.workspace.snapshots.store import status_of

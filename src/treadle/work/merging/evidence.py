@@ -15,8 +15,8 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.work import CHECKED, DISPOSAL, FINISHED, LANDING, REFUSAL, Disposal, Finished, Refusal
-from treadle.work.candidate import Candidate
 from treadle.work.history import History, read_history
+from treadle.work.merging.candidate import Candidate
 from treadle.workspace.git import Git, GitError
 from treadle.workspace.worktrees.ignored_sync import touched_entries
 from treadle.workspace.worktrees.worktree import Worktree

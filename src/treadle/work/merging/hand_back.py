@@ -19,10 +19,10 @@ from treadle.sessions.caller import CallerResources
 from treadle.settings.options import PROTECT, Options
 from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.work.candidate import CONFLICTED
-from treadle.work.evidence import read_evidence
+from treadle.work.merging.candidate import CONFLICTED
+from treadle.work.merging.evidence import read_evidence
+from treadle.work.merging.trial import as_options
 from treadle.work.trees import branch_of
-from treadle.work.trial import as_options
 from treadle.workspace.git import open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all

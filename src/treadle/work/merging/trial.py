@@ -30,7 +30,7 @@ from treadle.settings.tables import WorkspaceConfig
 from treadle.store import log, sessions
 from treadle.store.sessions import MERGE_TRIAL, SessionRow
 from treadle.work import trial_id
-from treadle.work.trial_feature import OUTCOME, PLAN, TrialOutcome, TrialPlan
+from treadle.work.merging.trial_feature import OUTCOME, PLAN, TrialOutcome, TrialPlan
 from treadle.workspace.git import open_checkout
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import BRANCH, COPIED
