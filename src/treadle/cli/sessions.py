@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from contextlib import suppress
 from typing import get_args
 
 import click
@@ -20,7 +21,7 @@ from treadle.cli.common import (
 from treadle.cli.progress import Progress
 from treadle.client import queries
 from treadle.client.session import Session
-from treadle.core.errors import UsageError
+from treadle.core.errors import SessionDamaged, UsageError
 from treadle.core.text import duration, one_line
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import statistics
@@ -106,8 +107,10 @@ async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> N
         elif record.session == id:
             print_json(record.to_dict())
     if not as_json:
-        if (work := await Session(runtime, id).work()).state != "empty":
-            progress.line(str(work))
+        # The lines above have said where a log is damaged.
+        with suppress(SessionDamaged):
+            if (work := await Session(runtime, id).work()).state != "empty":
+                progress.line(str(work))
         progress.closing(await Session(runtime, id).result())
 
 
