@@ -61,7 +61,7 @@ _MODULES = {
     "settings.plugins": ("Plugin",),
     "tools.function": ("tool",),
     "undo.plan": ("Doubtful",),
-    "work.refusals": ("Unproven",),
+    "work.merging.refusals": ("Unproven",),
     "workspace.worktrees.merging": ("Conflict",),
 }
 

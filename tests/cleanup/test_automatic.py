@@ -29,15 +29,15 @@ async def test_stats_sum_by_day_model_and_project(runtime):
         spend.add(tx, spend.Charge("b", "s", "/p", "priced", Usage(100, 100, 10, 0.25)))
         spend.add(tx, spend.Charge("b", "t", "/q", "local", Usage(100, 0, 10)))
 
-    assert (await stats(runtime, []))[0].requests == 0
+    assert (await stats(runtime, [], spend.Period()))[0].requests == 0
     await runtime.db.write(charge)
-    total, by = await stats(runtime, ["day", "model", "project"])
+    total, by = await stats(runtime, ["day", "model", "project"], spend.Period())
     assert (total.requests, total.cost_usd, total.unpriced) == (3, 0.75, 1)
     models = [(row.name, row.cost_usd, row.cache_hit_rate) for row in by["model"]]
     assert models == [("priced", 0.75, 0.75), ("local", None, 0)]
     assert [cells(row)[-1] for row in (total, *by["model"])] == ["$0.75+", "$0.75", "cost unknown"]
     assert [row.output_tokens for row in (*by["day"], *by["project"])] == [10, 20, 20, 10]
-    assert (await stats(runtime, [], days=1))[0].cost_usd == 0.25
+    assert (await stats(runtime, [], spend.Period(spend.today())))[0].cost_usd == 0.25
 
 
 async def test_a_replay_gives_the_log_and_does_nothing(runtime, run, model, project):

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.teams.scene import git
-from treadle.work import hunks
-from treadle.work.blame import Step, Version, blame
-from treadle.work.generated import generated_files
-from treadle.work.hunks import Pair, diff_pairs, read_diff, read_whole
+from treadle.work.diffs import hunks
+from treadle.work.diffs.blame import Step, Version, blame
+from treadle.work.diffs.generated import generated_files
+from treadle.work.diffs.hunks import Pair, diff_pairs, read_diff, read_whole
 from treadle.workspace.git import open_checkout
 
 # Some of these look like a patch's own lines, and some end a line for Python and not for git.

@@ -15,11 +15,11 @@ from treadle.store import sessions
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo.intervals import INTERVAL, SPAN, Span, decode
-from treadle.work import blame, comments
-from treadle.work.blame import Step
-from treadle.work.comments import Reviewed
-from treadle.work.generated import generated_files
-from treadle.work.hunks import FileDiff, read_diff
+from treadle.work.diffs import blame, comments
+from treadle.work.diffs.blame import Step
+from treadle.work.diffs.comments import Reviewed
+from treadle.work.diffs.generated import generated_files
+from treadle.work.diffs.hunks import FileDiff, read_diff
 from treadle.work.merging.evidence import read_evidence
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import Comparison, branch_of, compare, left_uncommitted

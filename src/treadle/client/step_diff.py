@@ -9,8 +9,8 @@ from treadle.core.text import path_text
 from treadle.policy.policy import Policy
 from treadle.runtime.runtime import Runtime
 from treadle.teams.operations import PlanStepInfo, task_row
-from treadle.work.generated import generated_files
-from treadle.work.hunks import read_diff
+from treadle.work.diffs.generated import generated_files
+from treadle.work.diffs.hunks import read_diff
 from treadle.workspace.git import Git
 from treadle.worktrees.feature import worktree_for
 

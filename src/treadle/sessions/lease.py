@@ -66,15 +66,20 @@ async def held(runtime: Runtime, id: str, check: Callable[[Tx], object]) -> Asyn
 
 def append(tx: Tx, id: str, *events: Event) -> None:
     """Adds to the log of a session that no runner holds."""
-    log.append_after_gap(tx, sessions.acquire(tx, id, None), events)
+    log.append_after_gap(tx, for_one_commit(tx, id), events)
+
+
+def for_one_commit(tx: Tx, id: str) -> Lease:
+    """Takes a lease that no runner holds, and that is good for this transaction."""
+    return sessions.acquire(tx, id, None)
 
 
 def open_run(tx: Tx, id: str, started: RunStarted, message: Message) -> None:
     """Starts a run that no runner holds yet."""
-    log.open_run(tx, sessions.acquire(tx, id, None), started, message)
+    log.open_run(tx, for_one_commit(tx, id), started, message)
 
 
 def repair_tree(tx: Tx, top: str) -> dict[str, list[str]]:
     """Repairs a session and its descendants. Returns the faults of those that had any."""
     damaged = [row.id for row in sessions.tree(tx, top) if repair.faults_of(tx, row.id)]
-    return {id: repair.repair(tx, sessions.acquire(tx, id, None)) for id in damaged}
+    return {id: repair.repair(tx, for_one_commit(tx, id)) for id in damaged}

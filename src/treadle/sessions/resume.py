@@ -20,6 +20,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.runtime.variables import StoredVariables, pass_to_loop
 from treadle.sessions import variables
 from treadle.sessions.caller import CallerResources
+from treadle.sessions.lease import for_one_commit
 from treadle.sessions.settings import check_models, new_budget
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
@@ -39,7 +40,7 @@ async def resume(
 
     def requeue(tx: Tx) -> bool:
         if waits := runtime.lifecycle.requeue(tx, sessions.find(tx, row.id)):
-            reopen_run(tx, sessions.acquire(tx, row.id, None), limits)
+            reopen_run(tx, for_one_commit(tx, row.id), limits)
         return waits
 
     is_managed = sessions.MANAGED.get(row.settings) is not None

@@ -20,7 +20,7 @@ from treadle.server.web.changes_files import file_views, tree_of
 from treadle.server.web.rendering import PageUpdate, change, load_templates, page, respond
 from treadle.server.web.submit import DETACHED, Key
 from treadle.sessions.validation import Seq
-from treadle.work.comments import Comment, ObjectId, Reviewed, last_reviewed, send_comments
+from treadle.work.diffs.comments import Comment, ObjectId, Reviewed, last_reviewed, send_comments
 from treadle.work.state import Work
 
 TEMPLATES = ("base", "changes", "changes_files", "changes_live")

@@ -22,9 +22,9 @@ from treadle.server.routing import Body, HttpCall, Route
 from treadle.server.web.rendering import HEADERS, Handler, change
 from treadle.transcript import code
 from treadle.util.files import digest
-from treadle.work import hunks
-from treadle.work.blame import Step
-from treadle.work.hunks import FileDiff, Hunk
+from treadle.work.diffs import hunks
+from treadle.work.diffs.blame import Step
+from treadle.work.diffs.hunks import FileDiff, Hunk
 from treadle.workspace.git import SUBMODULE, Blob, Git
 
 # The browser lays out only the blocks that are near the screen. changes.css knows this size.

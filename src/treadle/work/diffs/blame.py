@@ -18,7 +18,15 @@ from treadle.store.sessions import SessionRow
 from treadle.teams.task import load
 from treadle.undo import intervals
 from treadle.undo.intervals import INTERVAL, SPAN, WATCH, Interval, Span, WorkspaceWatch
-from treadle.work.hunks import FileDiff, Hunk, Pair, diff_pairs, lines_of, read_contents, sizes_of
+from treadle.work.diffs.hunks import (
+    FileDiff,
+    Hunk,
+    Pair,
+    diff_pairs,
+    lines_of,
+    read_contents,
+    sizes_of,
+)
 from treadle.workspace.git import SUBMODULE, Blob, Git, GitError
 
 # Files get their steps, the cheapest first, until this much of their versions has been read.

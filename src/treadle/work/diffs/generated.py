@@ -7,7 +7,7 @@ import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 
-from treadle.work.hunks import FileDiff, read_contents
+from treadle.work.diffs.hunks import FileDiff, read_contents
 from treadle.workspace.git import Blob, Git, nul_joined
 
 LOCK_FILES = re.compile(
