@@ -1,7 +1,8 @@
 """How long the review page of 300 files and 20,000 changed lines takes to come, and to show.
 
-A scripted run makes the change in a worktree, a file a step. Each request is the first that a new
-daemon gets. Meanwhile a second client keeps asking for something small, to see if it has to wait.
+A scripted run makes the change a file a step, in a worktree and then in the checkout. Each request
+is the first that a new daemon gets. Meanwhile a second client keeps asking for something small, to
+see if it has to wait.
 """
 
 import asyncio
@@ -34,9 +35,14 @@ PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 async def measure(quick: bool) -> list[Row]:
     files, rounds = (10, 1) if quick else (300, ROUNDS)
+    branch = await _measure(files, rounds, worktree=True)
+    return branch + await _measure(files, rounds, worktree=False)
+
+
+async def _measure(files: int, rounds: int, *, worktree: bool) -> list[Row]:
     with fresh_place() as place:
         home, env = place.home / ".treadle", place.furnish(Command([]))
-        await _make_change(place, files)
+        await _make_change(place, files, ["--worktree"] * worktree)
         cold, waits = [], []
         try:
             for _ in range(rounds):
@@ -47,6 +53,9 @@ async def measure(quick: bool) -> list[Row]:
                 cold.append(seconds)
                 waits.append(wait)
             lines = _count_lines(text, files)
+            if not worktree:
+                name = "The same page for a session in the checkout, first request"
+                return [Row(name, "s", statistics.median(cold), under=1)]
             rows = [
                 Row(
                     f"Review page of {files} files and {lines:,} changed lines, first request",
@@ -76,7 +85,7 @@ def _path(number: int) -> str:
     return f"src/package_{number // 20}/module_{number}.py"
 
 
-async def _make_change(place: Place, files: int) -> None:
+async def _make_change(place: Place, files: int, where: list[str]) -> None:
     for number in range(files):
         (file := place.work / _path(number)).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(_source(number, False))
@@ -94,7 +103,7 @@ async def _make_change(place: Place, files: int) -> None:
 
     async with serve(reply) as server:
         flags = ["--model", "openai-chat/scripted", "--base-url", server.url, "--until", "true"]
-        flags += ["--session", "s", "--worktree", "--context-window", str(10**8)]
+        flags += ["--session", "s", *where, "--context-window", str(10**8)]
         program = Path(sys.executable).with_name("treadle")
         await place.run(Command([program, "run", *flags, "Weigh the items."]))
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -20,7 +21,7 @@ from treadle.workspace import git_state
 from treadle.workspace.disposable import PYTHON_CACHES
 from treadle.workspace.git import GitError, checkout_of
 from treadle.workspace.snapshots import SnapshotStore, changes
-from treadle.workspace.snapshots.changes import PathChange
+from treadle.workspace.snapshots.changes import Compared, PathChange
 from treadle.workspace.snapshots.store import folders_above
 
 C = TypeVar("C")
@@ -100,18 +101,19 @@ def attribute(
     Unless `strict`, an interval whose snapshots are gone is only listed as not covered.
     """
     found, made_exempt = Attribution(home), set[str]()
+    store_of, known = cache(lambda span: span.store(home)), _compare_all(home, recorded)
     for seq, span, interval in recorded:
         where = f"the step before event {seq}" if span.has_intervals else f"run {span.run}"
         if not (interval.before.files and interval.after.files):
             found.not_covered[where if span.before else f"run {span.run}"] = "it has no snapshots"
             if not span.before:
                 continue
-        if found.store not in (None, store := span.store(home)):
+        if found.store not in (None, store := store_of(span)):
             raise UsageError("these runs worked in different directories", "Take one at a time.")
         found.store = store
         beside = [o for o in others if o.began < interval.after.at and interval.before.at < o.ended]
         try:
-            _add_files(found, store, interval, [] if interval.exact else beside)
+            _add_files(found, store, interval, [] if interval.exact else beside, known)
             _add_git(found, store, interval, beside)
             deleted = _deleted_exempt(store, interval, made_exempt)
             found.not_covered |= dict.fromkeys(deleted, EXEMPT)
@@ -122,14 +124,25 @@ def attribute(
     return found
 
 
+def _compare_all(home: Path, recorded: Sequence[RecordedInterval]) -> Compared:
+    """Compares the intervals' trees at once, since a night's work has hundreds."""
+    sides = ((each.interval.before.files, each.interval.after.files) for each in recorded)
+    pairs = [(old.tree, new.tree) for old, new in sides if old and new and old.tree != new.tree]
+    # What is wrong with the store shows at the interval that it concerns.
+    with suppress(GitError, OSError):
+        if len(pairs) > 2:
+            return recorded[-1].span.store(home).git.many_tree_changes(pairs)
+    return {}
+
+
 def file_changes(
-    store: SnapshotStore, interval: Interval
+    store: SnapshotStore, interval: Interval, known: Compared | None = None
 ) -> tuple[dict[str, PathChange], dict[str, str]]:
     """Returns the changes that may be the run's, and the paths that the interval does not cover."""
     before, after = interval.before.files, interval.after.files
     if not (before and after):
         return {}, {}
-    found, unknown = changes.between(store, before, after)
+    found, unknown = changes.between(store, before, after, known)
     if interval.prepares:
         found = {path: c for path, c in found.items() if c.before and not c.private}
     for path in map(unquoted, interval.later_files):
@@ -148,10 +161,14 @@ def _git_changes(store: SnapshotStore, interval: Interval) -> dict[str, git_stat
 
 
 def _add_files(
-    found: Attribution, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
+    found: Attribution,
+    store: SnapshotStore,
+    interval: Interval,
+    beside: Sequence[Neighbour],
+    known: Compared,
 ) -> None:
     """Adds an interval's files, less what a neighbour's file tool is known to have written."""
-    changed, unknown = file_changes(store, interval)
+    changed, unknown = file_changes(store, interval, known)
     found.not_covered |= unknown
     for snapshot in filter(None, (interval.before.files, interval.after.files) if changed else ()):
         found.folder_modes = store.metadata(snapshot).modes | found.folder_modes

@@ -53,6 +53,17 @@ class Blob(NamedTuple):
     id: str
 
 
+# By path, what a file is in the old tree and in the new.
+TreeChanges = dict[str, tuple[Blob | None, Blob | None]]
+
+
+def _sides(line: str) -> tuple[Blob | None, Blob | None]:
+    """Reads a line of git's raw diff format."""
+    old_mode, new_mode, old_id, new_id, kind = line.rpartition(":")[2].split()
+    before = None if kind == "A" else Blob(old_mode, old_id)
+    return before, None if kind == "D" else Blob(new_mode, new_id)
+
+
 class Git(Struct, frozen=True):
     folder: Path
     env: Mapping[str, str] = {}
@@ -112,15 +123,30 @@ class Git(Struct, frozen=True):
     def update_index(self, paths: Iterable[str], *options: str) -> None:
         self.run("update-index", "-z", *options, "--stdin", input=nul_joined(paths))
 
-    def tree_changes(self, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
+    def tree_changes(self, old: str, new: str) -> TreeChanges:
         """Compares two trees or commits. Returns what each path that differs is in both."""
         fields = self.fields("diff-tree", "-z", "-r", "--no-renames", old, new)
-        changes = {}
-        for line, path in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old_id, new_id, kind = line.removeprefix(":").split()
-            before = None if kind == "A" else Blob(old_mode, old_id)
-            changes[path] = before, None if kind == "D" else Blob(new_mode, new_id)
-        return changes
+        return {path: _sides(line) for line, path in zip(fields[::2], fields[1::2], strict=True)}
+
+    def many_tree_changes(
+        self, pairs: Iterable[tuple[str, str]]
+    ) -> dict[tuple[str, str], TreeChanges]:
+        """Compares any number of pairs in two runs of git. Leaves out those that it lacks."""
+        pairs = list(dict.fromkeys(pairs))
+        names = "".join(f"{id}^{{tree}}\n" for pair in pairs for id in pair).encode()
+        ids = self.text("cat-file", "--batch-check=%(objectname)", input=names).splitlines()
+        lines = (f"{old} {new}\n" for old, new in zip(ids[::2], ids[1::2], strict=True))
+        asked = {pair: line for pair, line in zip(pairs, lines, strict=True) if "^" not in line}
+        options = ("--stdin", "-z", "-r", "--no-renames")
+        fields = self.text("diff-tree", *options, input="".join(asked.values()).encode()).split(
+            "\0"
+        )
+        found, at = [TreeChanges() for _ in asked], -1
+        for line, path in zip(fields[::2], fields[1::2], strict=False):
+            # Each pair is echoed on a line of its own, before what differs in it.
+            at += line.count("\n")
+            found[at][path] = _sides(line)
+        return dict(zip(asked, found, strict=True))
 
     def patch_lines(self, old: str, new: str, *, binary: bool = False) -> Iterator[bytes]:
         """Yields the patch between two trees. With `binary`, `git apply` can make every file."""

@@ -149,7 +149,7 @@ def _chain(file: FileDiff, edits: Mapping[str, list[Edit]]) -> list[Edit]:
 
 
 def edits_of(home: Path, own: Git, changes: Sequence[Change]) -> dict[str, list[Edit]]:
-    """Lists what each change did to each path, with one run of git for each store."""
+    """Lists what each change did to each path, asking each store's git once."""
     by_folder: dict[str, list[tuple[int, Change]]] = defaultdict(list)
     for order, change in enumerate(changes):
         by_folder[change.span.folder if change.span else ""].append((order, change))
@@ -158,27 +158,11 @@ def edits_of(home: Path, own: Git, changes: Sequence[Change]) -> dict[str, list[
         # The snapshots may have been freed.
         with suppress(GitError, OSError):
             git = span.store(home).git if (span := group[0][1].span) else own
-            for order, change, path, before, after in _tree_diffs(git, group):
-                found[path].append(Edit(order, change.step, git, before, after))
+            compared = git.many_tree_changes((each.before, each.after) for _, each in group)
+            for order, change in group:
+                for path, sides in compared.get((change.before, change.after), {}).items():
+                    found[path].append(Edit(order, change.step, git, *sides))
     return found
-
-
-def _tree_diffs(
-    git: Git, changes: list[tuple[int, Change]]
-) -> Iterator[tuple[int, Change, str, Blob | None, Blob | None]]:
-    names = "".join(f"{id}^{{tree}}\n" for _, each in changes for id in (each.before, each.after))
-    trees = git.text("cat-file", "--batch-check=%(objectname)", input=names.encode()).split("\n")
-    pairs = (f"{before} {after}" for before, after in zip(trees[::2], trees[1::2], strict=True))
-    kept = [(pair, *each) for pair, each in zip(pairs, changes, strict=True) if "^" not in pair]
-    asked = "".join(f"{pair}\n" for pair, _, _ in kept).encode()
-    options = ("--stdin", "-z", "-r", "--no-renames")
-    fields, at = git.text("diff-tree", *options, input=asked).split("\0"), -1
-    for line, path in zip(fields[::2], fields[1::2], strict=False):
-        # Each pair is echoed on a line of its own, before what differs in it.
-        at += line.count("\n")
-        old_mode, new_mode, old_id, new_id, kind = line.rpartition(":")[2].split()
-        before = None if kind == "A" else Blob(old_mode, old_id)
-        yield *kept[at][1:], path, before, None if kind == "D" else Blob(new_mode, new_id)
 
 
 def _histories(

@@ -127,7 +127,9 @@ def changed_files(git: Git, old: str, new: str) -> Iterator[FileDiff]:
 def sizes_of(git: Git, ids: Iterable[str]) -> dict[str, int]:
     """Returns the sizes of those blobs that the repository has."""
     asked = "".join(f"{id}\n" for id in set(ids)).encode()
-    lines = _literal(git).text("cat-file", "--batch-check", input=asked) if asked else ""
+    lines = (
+        _literal(git).text("cat-file", "--batch-check", "--buffer", input=asked) if asked else ""
+    )
     found = (line.split() for line in lines.splitlines())
     return {each[0]: int(each[2]) for each in found if each[1] == "blob"}
 
@@ -142,7 +144,9 @@ def read_contents(git: Git, blobs: Iterable[Blob | None]) -> dict[Blob | None, b
         else:
             stored.append(blob)
     asked = "".join(f"{blob.id}\n" for blob in stored).encode()
-    output = io.BytesIO(_literal(git).run("cat-file", "--batch", input=asked).stdout)
+    if not asked:
+        return found
+    output = io.BytesIO(_literal(git).run("cat-file", "--batch", "--buffer", input=asked).stdout)
     for blob in stored:
         if (header := output.readline().split())[1:2] != [b"blob"]:
             raise GitError(f"git no longer has the file {blob.id[:12]}", "Reload the page.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace.git import Blob
+from treadle.workspace.git import Blob, TreeChanges
 from treadle.workspace.snapshots.large_files import NO_COPY
 from treadle.workspace.snapshots.store import (
     EXECUTABLE,
@@ -23,6 +23,9 @@ from treadle.workspace.snapshots.store import (
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 EMPTY_FOLDER = Blob(FOLDER, EMPTY_TREE)
 IGNORED = "it is ignored"
+
+# What `Git.many_tree_changes` has found.
+Compared = Mapping[tuple[str, str], TreeChanges]
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,16 @@ class PathChange(NamedTuple):
 
 
 def between(
-    store: SnapshotStore, before: Snapshot, after: Snapshot
+    store: SnapshotStore, before: Snapshot, after: Snapshot, known: Compared | None = None
 ) -> tuple[dict[str, PathChange], dict[str, str]]:
-    """Returns the changes by path, and the paths that cannot be taken back, with the reasons."""
+    """Returns the changes by path, and the paths that cannot be taken back, with the reasons.
+
+    Git is not asked again about trees that are `known`.
+    """
     old, new = store.metadata(before), store.metadata(after)
     if before == after:
         return {}, {}
-    was, now = _differing(store, (before.tree, after.tree), old, new)
+    was, now = _differing(store, (before.tree, after.tree), old, new, known or {})
     paths = {path for path in was.keys() | now.keys() if was.get(path) != now.get(path)}
     for only in (old.only, new.only):
         paths &= paths if only is None else set(only)
@@ -101,14 +107,18 @@ def between(
 
 
 def _differing(
-    store: SnapshotStore, public_trees: tuple[str, str], old: Metadata, new: Metadata
+    store: SnapshotStore,
+    public_trees: tuple[str, str],
+    old: Metadata,
+    new: Metadata,
+    known: Compared,
 ) -> tuple[dict[str, PathVersion], dict[str, PathVersion]]:
     """Returns each side's versions of the paths that may differ."""
     was, now = _large(old), _large(new)
     remoded = {path for path, _ in old.modes.items() ^ new.modes.items() if path[-1] != "/"}
     private_trees = (old.private_tree or EMPTY_TREE, new.private_tree or EMPTY_TREE)
     for private, trees in ((False, public_trees), (True, private_trees)):
-        blobs = store.git.tree_changes(*trees) if trees[0] != trees[1] else {}
+        blobs = known.get(trees) or (store.git.tree_changes(*trees) if trees[0] != trees[1] else {})
         same = _lookup(store, trees[1], remoded - blobs.keys())
         for path, pair in (blobs | {path: (blob, blob) for path, blob in same.items()}).items():
             for side, meta, blob in zip((was, now), (old, new), pair, strict=True):

@@ -118,11 +118,12 @@ class SnapshotStore(Struct, frozen=True):
     def metadata(self, snapshot: Snapshot) -> Metadata:
         if not self.holds(snapshot):
             raise GitError("the snapshot is not in this home: `treadle gc` may have freed it")
-        return Metadata(**json.loads((self.path / "facts" / snapshot.facts).read_bytes()))
+        with open(f"{self.path}/facts/{snapshot.facts}", "rb") as file:
+            return Metadata(**json.load(file))
 
     def holds(self, snapshot: Snapshot) -> bool:
         names = (f"refs/snapshots/{snapshot.tree}", f"facts/{snapshot.facts}")
-        return all((self.path / name).exists() for name in names)
+        return all(os.path.exists(f"{self.path}/{name}") for name in names)
 
     def keep(self, meta: Metadata) -> Snapshot:
         text = json.dumps(asdict(meta), sort_keys=True)
