@@ -1,6 +1,7 @@
 """A merge with a check, a hook and a squash, killed at its boundaries and made again."""
 
 import itertools
+import os
 
 import pytest
 
@@ -74,3 +75,23 @@ def test_the_trial_of_a_merge_that_nobody_finishes_is_cleared_away(model, tmp_pa
         assert agent.cli(*command.split()).code == 0
         assert not list(agent.home.glob("*/merge-trial*"))
         assert "merge-trial" not in git(agent.project, "branch")
+
+
+@pytest.mark.parametrize("running", ["hook", "check"])
+def test_stop_ends_what_a_killed_merge_left_running(model, tmp_path, running):
+    with Forked(model, tmp_path) as agent:
+        commit(agent.project, {"a": "1\n", "b": "1\n"})
+        agent.home.mkdir(exist_ok=True)
+        (agent.home / "config.toml").write_text("[sandbox]\nenabled = false\n")
+        beside = agent.project.parent
+        waits = f"echo $$ > {beside}/pid; touch {beside}/began; exec sleep 60"
+        agent.run("go", "--worktree", "--until", f"grep 1 b || {{ {waits}; }}")
+        commit(agent.project, {"b": "2\n"})
+        if running == "hook":
+            script(agent.project / ".git/hooks/pre-commit", waits)
+        agent.spawn("merge", "s").kill_when(exists="../began")
+        assert "s: its merge was stopped" in agent.cli("stop", "--all").err
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(agent.read("../pid")), 0)
+        assert not list(agent.home.glob("*/merge-trial*"))
+        assert "nothing is running" in agent.cli("stop", "--all").err

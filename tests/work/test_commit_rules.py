@@ -272,3 +272,17 @@ async def test_a_large_file_goes_through_git_lfs(night, project, hook):
     assert git(project, "cat-file", "blob", "HEAD:new.bin").startswith("version https://git-lfs")
     assert (project / "old.bin").read_text() == "changed\n" and not git(project, "status", "-s")
     git(project, "lfs", "fsck")
+
+
+@slow
+@pytest.mark.parametrize("attended", [False, True])
+async def test_a_hook_sees_the_branch_that_gets_the_commit(night, project, runtime, hook, attended):
+    git(project, "switch", "-qc", "feature/ABC-12")
+    hook("pre-commit", 'test "$(git diff --cached --name-only)" = a')
+    hook("prepare-commit-msg", 'sed -i "1s,^,$(git branch --show-current): ," "$1"')
+    await night.does("echo 2 > a", until="grep 2 a")
+    commit_before = git(project, "rev-parse", "HEAD")
+    await merge(runtime, "s", to=Audience(attended))
+    assert subjects(project)[0] == "feature/ABC-12: Change the thing"
+    assert git(project, "rev-parse", "HEAD@{1}") == commit_before
+    await night.left_no_trial()

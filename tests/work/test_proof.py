@@ -54,7 +54,7 @@ async def test_two_changes_that_pass_apart_and_fail_together_are_handed_back(nig
     await night.hands_back("echo renamed > list")
     assert "cat: a: No such file" in str(model.requests[-1].body)
     assert (await night.session.merge()).files == ["a", "list", "renamed"]
-    with pytest.raises(Settled, match="no refused merge"):
+    with pytest.raises(Settled, match="nothing to hand back"):
         await night.session.hand_back()
 
 
@@ -293,7 +293,7 @@ async def test_a_goal_that_was_not_met_is_refused_after_a_later_run_too(night, r
 async def test_a_teams_task_is_proven_and_handed_back(night, runner, model, project):
     team = Team(model)
     team.steps, team.work["mend"] = [step("one")], [bash("rm poison")]
-    team.orders["it was refused"] = plan(step("mend"))
+    team.orders["cannot merge your work"] = plan(step("mend"))
     usual = {"cwd": project, "model": model.name, "base_url": model.url, "session": "s"}
     task = await runner.start_team("build", until="! test -e poison", **usual)
     assert (await task.wait()).status == "completed"
@@ -302,3 +302,88 @@ async def test_a_teams_task_is_proven_and_handed_back(night, runner, model, proj
     assert (await (await night.session.hand_back()).wait()).status == "completed"
     assert (await night.session.merge(squash=True)).files == ["one.txt", "poison"]
     assert (await delete.plan(runner._runtime, "s")).unmerged == []
+
+
+@slow
+async def test_a_later_run_that_only_protects_files_keeps_the_check(night):
+    await night.does("echo 2 > a", until="grep 2 a")
+    await night.does("echo 3 > a", protect=["b"])
+    await night.refused(Unproven, "`grep 2 a` failed on the merged tree")
+
+
+@slow
+async def test_the_pass_of_a_weaker_check_goes_with_its_run(night):
+    await night.does("echo 2 > a", until="grep 2 a")
+    await night.does("echo 3 > a")
+    await night.does("echo 4 > a; echo 3 > a", until="true")
+    assert (await night.session.work()).state == "verified"
+    await night.does("echo 4 > a", until="grep 4 a")
+    await night.does("echo 3 > a")
+    assert (await night.session.work()).state == "unchecked"
+
+
+@slow
+async def test_a_squash_overwrites_no_ignored_file_of_the_run(night, project, runtime):
+    await night.does("echo 2 > a; echo night > data.gen")
+    commit(project, {"data.gen": "user\n"})
+    await night.refused(Conflict, "(?s)in the session's worktree.*data.gen", squash=True)
+    made = runtime.home / "worktrees/s/work/data.gen"
+    assert made.read_text() == "night\n"
+    made.unlink()
+    assert (await night.session.merge(squash=True)).files == ["a"]
+
+
+@slow
+async def test_a_squash_that_is_cut_short_takes_in_none_of_the_branch_that_was_left(
+    night, project, tmp_path
+):
+    await night.does("echo 2 > a", until=gated(tmp_path), mode="full")
+    commit(project, {"b": "2\n"})
+    merging = asyncio.create_task(night.session.merge(squash=True))
+    await asyncio.to_thread(until, (tmp_path / "runs").exists)
+    git(project, "switch", "-qc", "release", "HEAD~")
+    (tmp_path / "go").touch()
+    with pytest.raises(Settled, match="left main"):
+        await merging
+    assert (await night.session.merge()).files == ["a"]
+
+
+@slow
+async def test_a_stop_ends_the_merge_and_leaves_nothing_to_hand_back(night, project, tmp_path):
+    await night.does("echo 2 > a", until=gated(tmp_path), mode="full")
+    commit(project, {"b": "2\n"})
+    refused = asyncio.create_task(night.refused(Settled, "was stopped"))
+    await asyncio.to_thread(until, (tmp_path / "runs").exists)
+    await night.session.stop()
+    await asyncio.wait_for(refused, 20)
+    with pytest.raises(Settled, match="nothing to hand back"):
+        await night.session.hand_back()
+
+
+@slow
+@pytest.mark.parametrize("fault", ["conflict", "failure"])
+async def test_what_the_state_shows_is_handed_back_without_a_merge(
+    night, project, run, model, fault
+):
+    if fault == "conflict":
+        await night.does("echo 2 > a")
+        commit(project, {"a": "3\n"})
+    else:
+        model.script(bash("echo 2 > a"), call("give_up", reason="too hard"))
+        await run(worktree=True, mode="auto")
+    await night.hands_back("echo 5 > a")
+    told = {"conflict": "These files conflict: a", "failure": "the last run failed"}[fault]
+    assert told in str(model.requests[-1].body)
+    assert (await night.session.merge()).files == ["a"]
+
+
+@slow
+async def test_discarded_work_is_deleted_unasked_but_not_the_results_beside_it(night, runtime):
+    await night.does("echo 2 > a; echo night > data.gen")
+    await night.session.discard()
+    assert "such as data.gen" in (await delete.plan(runtime, "s")).loss
+    assert await remove_merged_worktrees(runtime, math.inf) == []
+    (runtime.home / "worktrees/s/work/data.gen").unlink()
+    assert (await delete.plan(runtime, "s")).unmerged == []
+    await night.does("echo 3 > a")
+    assert "unmerged commits" in (await delete.plan(runtime, "s")).loss

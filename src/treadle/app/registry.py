@@ -30,7 +30,7 @@ from treadle.settings.acp import is_agent
 from treadle.settings.config import Config
 from treadle.settings.options import GOAL, PROTECT, SCHEMA, UNTIL, has_goals
 from treadle.settings.validation import suggestion
-from treadle.store import spend
+from treadle.store import sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import (
     CONSULT,
@@ -275,8 +275,13 @@ class Registry:
 
     async def on_stop(self, id: str) -> None:
         from treadle.kernel.process import dismiss_idle
+        from treadle.work import trial_id
 
         await dismiss_idle(self._runtime, id)
+        if await self._runtime.db.read(sessions.get, trial_id(id)):
+            from treadle.cleanup.delete import stop_merge
+
+            await stop_merge(self._runtime, id)
 
     async def on_undo(
         self, row: SessionRow, then: State, calls: Sequence[tuple[str, str]], *, redo: bool

@@ -6,7 +6,6 @@ the work, and the list of one that is still there is void.
 """
 
 import asyncio
-import fcntl
 import glob
 import os
 import re
@@ -36,8 +35,10 @@ from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
 from treadle.work import trial_id
+from treadle.work.discard import is_discarded
 from treadle.workspace import snapshots
 from treadle.workspace.git import GitError
+from treadle.workspace.locks import locked_folder
 from treadle.workspace.snapshots.store import possible_stores
 from treadle.workspace.worktrees.commits import holds_work, ignored_results
 from treadle.workspace.worktrees.lifecycle import is_merged, remove_trial_worktree
@@ -45,7 +46,6 @@ from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 FOLDER = "deleting"
-LOCK_RETRY_SECONDS = 0.05
 
 
 class Plan(Value, frozen=True):
@@ -71,7 +71,13 @@ async def plan(runtime: Runtime, session: str) -> Plan:
     """Works out what would go, and changes nothing. Raises `UsageError` if it may not go."""
     planned = await runtime.db.read(_survey, runtime, session)
     held = [Worktree.named(runtime.home, name) for name in planned.traces.worktrees]
-    unmerged = await asyncio.to_thread(lambda: [said for each in held if (said := _unmerged(each))])
+    unwanted = [
+        worktree_for(runtime.home, row.id)
+        for row in planned.rows
+        if await is_discarded(runtime, row)
+    ]
+    losses = (_unmerged(each, is_discarded=each in unwanted) for each in held)
+    unmerged = await asyncio.to_thread(lambda: list(filter(None, losses)))
     return replace(planned, unmerged=[*unmerged, *planned.unmerged])
 
 
@@ -106,6 +112,15 @@ async def delete_trial(runtime: Runtime, id: str) -> None:
         await asyncio.to_thread(remove_trial_worktree, worktree)
 
 
+async def stop_merge(runtime: Runtime, session: str) -> None:
+    """Ends the hooks and checks of a session's merge. A merge that is alive deletes its trial."""
+    if (await runtime.db.read(sessions.find, session)).held:
+        with suppress(NotFound):
+            await steer.stop(runtime, trial_id(session))
+    else:
+        await delete_trial(runtime, trial_id(session))
+
+
 async def finish_interrupted(runtime: Runtime) -> list[Deleted]:
     if not any((runtime.home / FOLDER).glob("*")):
         return []
@@ -126,16 +141,8 @@ async def finish_interrupted(runtime: Runtime) -> list[Deleted]:
 @asynccontextmanager
 async def _locked(home: Path) -> AsyncIterator[Path]:
     (folder := home / FOLDER).mkdir(mode=0o700, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            await asyncio.sleep(LOCK_RETRY_SECONDS)
+    async with locked_folder(folder):
         yield folder
-    finally:
-        os.close(descriptor)
 
 
 def _write(note: Path, found: SessionFiles) -> None:
@@ -268,7 +275,7 @@ def _is_damaged(tx: Tx, rows: Sequence[SessionRow]) -> bool:
     return False
 
 
-def _unmerged(worktree: Worktree) -> str:
+def _unmerged(worktree: Worktree, *, is_discarded: bool) -> str:
     if not ((worktree.folder / "ready").exists() or "@" in worktree.folder.name):
         return ""
     try:
@@ -278,7 +285,7 @@ def _unmerged(worktree: Worktree) -> str:
         results = ignored_results(worktree) if worktree.path.exists() else []
     except (GitError, OSError):
         return f"whatever is in {worktree.path}, which git cannot read"
-    if worktree.origin and is_merged(worktree) and _is_on_its_branch(worktree):
+    if worktree.origin and (is_discarded or is_merged(worktree)) and _is_on_its_branch(worktree):
         return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
     return f"the unmerged commits in {worktree.path}"
 

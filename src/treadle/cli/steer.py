@@ -69,11 +69,13 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
     for row in rows:
         if row.fleet and not row.finished:
             tell(f"{row.id}: waiting for a worker to end it")
+    merging = await queries.merging(runtime)
     results = await asyncio.gather(*(Session(runtime, row.id).stop() for row in rows))
     for row, result in zip(rows, results, strict=True):
         status = result.status if result else "stopped"
         unchanged = row.finished and row.status == status
-        tell(f"{row.id}: {'had already ' if unchanged else ''}{status}")
+        said = f"{'had already ' if unchanged else ''}{status}"
+        tell(f"{row.id}: {'its merge was stopped' if row.id in merging else said}")
     if not rows:
         tell("nothing is running")
 

@@ -103,11 +103,22 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
     return 0
 
 
+async def merging(runtime: Runtime) -> set[str]:
+    """Finds the sessions of which a merge is being tried, or was when it was cut off."""
+    from treadle.work import trial_id
+
+    trials = await runtime.db.read(sessions.select, "WHERE kind = ?", sessions.MERGE_TRIAL)
+    ids = {row.id for row in trials if not row.finished}
+    rows = await runtime.db.read(sessions.select, "") if ids else []
+    return {row.id for row in rows if trial_id(row.id) in ids}
+
+
 async def busy(runtime: Runtime) -> list[SessionRow]:
-    """Lists the root sessions that have something to stop: a run, a job or an idle kernel."""
+    """Lists the root sessions that have a run, a job, a merge or an idle kernel to stop."""
     from treadle.kernel.process import idle_kernel
 
     with_jobs = {sessions.root_of(job.session) for job in await runtime.db.read(jobs.all_open)}
+    with_jobs |= await merging(runtime)
     return [
         row
         for row in await roots(runtime)

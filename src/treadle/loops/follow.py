@@ -47,7 +47,6 @@ from treadle.store.sessions import TEAM, SessionRow
 from treadle.util.files import digest
 from treadle.util.redaction import Redactor
 from treadle.work.history import read_history
-from treadle.work.merging.candidate import tree_of
 from treadle.work.merging.trial import as_options
 from treadle.work.state import Work, describe_work
 from treadle.workspace.git import GitError, open_checkout
@@ -336,14 +335,14 @@ class _Look(NamedTuple):
         head = await asyncio.to_thread(remote.tip, publication.branch)
         if head and not git.commit_id(worktree.ref):
             git.run("branch", "--no-track", worktree.branch, head)
-            publication = replace(publication, taken_in=tree_of(git, head))
+            publication = replace(publication, taken_in=git.tree_id(head))
             await runtime.db.write(lease.append, self.row.id, PUBLICATION.event(publication))
         if not (worktree.ready and head):
             return
         async with lease.held(runtime, self.row.id, self._require_unchanged) as held:
             if merge := await asyncio.to_thread(merge_of_others, worktree, publication, head):
-                if publication.has(tree_of(git, worktree.ref)):
-                    publication = replace(publication, taken_in=tree_of(git, merge))
+                if publication.has(git.tree_id(worktree.ref)):
+                    publication = replace(publication, taken_in=git.tree_id(merge))
                 note = PUBLICATION.event(publication, f"taking in {head[:12]}, which others pushed")
                 await runtime.db.write(log.append, held, [note])
                 await asyncio.to_thread(advance_branch, worktree, merge)

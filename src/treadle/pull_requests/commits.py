@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.pull_requests import Publication
-from treadle.work.merging.candidate import tree_of
 from treadle.work.message import commit_message
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees.merging import Conflict, merged_tree
@@ -93,7 +92,7 @@ def merge_of_others(worktree: Worktree, publication: Publication, head: str) -> 
         tree, conflicts = _merge(git, common, tip, head)
         if conflicts:
             raise _both_changed(worktree, publication, conflicts)
-        if tree == tree_of(git, tip):
+        if tree == git.tree_id(tip):
             return None
         message = f"Merge {publication.branch} of {publication.destination.head_remote}"
         return git.text("commit-tree", tree, "-p", tip, "-p", head, "-m", message)
@@ -149,7 +148,7 @@ def _merge(git: Git, common: str, ours: str, theirs: str) -> tuple[str, tuple[st
 
 def _scratch(git: Git, content: str, *parents: str) -> str:
     options = (word for parent in dict.fromkeys(parents) for word in ("-p", parent))
-    return git.text("commit-tree", tree_of(git, content), *options, "-m", "Scratch")
+    return git.text("commit-tree", git.tree_id(content), *options, "-m", "Scratch")
 
 
 def _both_changed(

@@ -26,7 +26,6 @@ from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
 from treadle.work.history import read_history
-from treadle.work.merging.candidate import tree_of
 from treadle.work.merging.proof import Prover, proving
 from treadle.work.merging.refusals import Unproven, ways_on
 from treadle.work.merging.request import NOBODY, Audience, MergeRequest
@@ -309,7 +308,7 @@ class _Publisher:
         push, is_new = publication.pushes[-1], not publication.number
         activity = await db.read(read_activity, self._row.id)
         history = await db.read(read_history, self._row.id)
-        tree = tree_of(git, push.commit)
+        tree = git.tree_id(push.commit)
         receipt = await asyncio.to_thread(
             write_receipt, activity, history, push, tree, self._redact
         )

@@ -1,9 +1,10 @@
 """Marks a branch's work as not wanted, and later frees its worktree."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 
-from treadle.core.errors import UsageError
+from treadle.core.errors import StoreError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import held, refuse_unless_idle
 from treadle.store import log, sessions
@@ -11,7 +12,9 @@ from treadle.store.sessions import SessionRow
 from treadle.work import DISPOSAL, Disposal
 from treadle.work.history import read_history
 from treadle.work.state import Work, describe_work
-from treadle.work.trees import branch_of, work_tree
+from treadle.work.trees import branch_of, is_whole, work_tree
+from treadle.workspace.git import GitError
+from treadle.workspace.worktrees.commits import holds_work, ignored_results
 from treadle.workspace.worktrees.lifecycle import remove_worktree
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -41,23 +44,32 @@ async def discard(runtime: Runtime, session: str, expect: str | None = None) -> 
     return await describe_work(runtime, row.id)
 
 
+async def is_discarded(runtime: Runtime, row: SessionRow) -> bool:
+    """Whether a session's branch holds just what was discarded. False if nothing can tell."""
+    with suppress(GitError, OSError, StoreError):
+        if (worktree := branch_of(runtime.home, row)) and worktree.ready:
+            for last in (await runtime.db.read(read_history, row.id)).disposals[-1:]:
+                if last.state == "discarded":
+                    return await asyncio.to_thread(work_tree, worktree) == last.tree
+    return False
+
+
 async def remove_if_discarded(runtime: Runtime, row: SessionRow, dry_run: bool) -> Path | None:
-    """Removes a session's worktree and branch if they hold just what was discarded."""
+    """Removes a session's worktree and branch if they hold nothing but what was discarded."""
     worktree = branch_of(runtime.home, row)
-    if not (worktree and worktree.ready):
+    if not (worktree and await is_discarded(runtime, row)):
         return None
-    last = (await runtime.db.read(read_history, row.id)).disposals[-1:]
-    if not last or last[0].state != "discarded":
-        return None
-    removed = await asyncio.to_thread(_remove, worktree, last[0].tree, dry_run)
-    return worktree.path if removed else None
+    return worktree.path if await asyncio.to_thread(_remove, worktree, dry_run) else None
 
 
-def _remove(worktree: Worktree, tree: str, dry_run: bool) -> bool:
+def _remove(worktree: Worktree, dry_run: bool) -> bool:
     others = map(Worktree, worktree.folder.parent.iterdir())
     if any(other.ready and other.origin == worktree.path for other in others):
         return False
-    if work_tree(worktree) != tree:
+    # No diff has shown these, so the user has not discarded them.
+    if not is_whole(worktree) or ignored_results(worktree):
         return False
     with worktree.git(worktree.origin) as origin:
-        return dry_run or remove_worktree(worktree, origin, origin.text("rev-parse", worktree.ref))
+        if dry_run:
+            return not holds_work(worktree, origin)
+        return remove_worktree(worktree, origin, origin.text("rev-parse", worktree.ref))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.goals.checks import CHECK, ROUND_CHECKS
@@ -27,7 +28,8 @@ _TOPICS = (PASSED.name, CHECKED.name, DISPOSAL.name, PULL_REQUEST.name)
 
 
 class History(Struct):
-    # Those of the latest run that had any, and that no undo has taken back.
+    # Those of the latest run that had any, and that no undo has taken back. Commands hold
+    # until a run gives others.
     terms: Terms | None = None
     # How the latest such run ended, with or without terms. None while it goes on.
     ending: ev.RunEnded | None = None
@@ -46,7 +48,13 @@ class History(Struct):
         return bool(checks) and any(verdict.passed for verdict in self.verdicts)
 
     def verdict_on(self, tree: str) -> Checked | None:
-        return next((each for each in reversed(self.verdicts) if tree and each.tree == tree), None)
+        """Returns the latest verdict on that tree. A pass of other commands does not count."""
+        wanted = set(self.terms.until if self.terms else ())
+        for each in reversed(self.verdicts) if tree else ():
+            ran = {result.command for result in each.results}
+            if each.tree == tree and not (each.passed and ran and wanted - ran):
+                return each
+        return None
 
 
 class Round(NamedTuple):
@@ -86,7 +94,10 @@ def read_history(tx: Tx, session: str) -> History:
                 history.undone = False
     for event in (record.event for record in in_effect(records)):
         if isinstance(event, ev.RunStarted | ev.SettingsChanged) and has_goals(event.settings):
-            history.terms = terms_of(event.settings)
+            terms, had = terms_of(event.settings), history.terms
+            if had and had.until and not terms.until:
+                terms = replace(terms, until=had.until, seconds=had.seconds)
+            history.terms = terms
         if isinstance(event, ev.RunStarted | ev.RunEnded):
             history.ending = event if isinstance(event, ev.RunEnded) else None
     history.run_status = history.ending.status if history.ending else None

@@ -91,7 +91,7 @@ def state_of(history: History, facts: WorkFacts) -> tuple[WorkState, str]:
         return "empty", "empty, since it was undone" if history.undone else "empty"
     if verdict := history.verdict_on(facts.tree):
         if verdict.passed:
-            return "verified", f"verified, on tree {facts.tree[:12]}"
+            return "verified", f"verified, on tree {(verdict.merged_tree or facts.tree)[:12]}"
         return "failed", f"failed: {verdict.reason}"
     if history.run_status == "failed":
         return "failed", "failed: its run ended in a failure"

@@ -127,7 +127,7 @@ def inspect_branch(worktree: Worktree, disposals: Sequence[Disposal]) -> Branch:
     if last and landed:
         return Branch(tree, target, landed, last)
     start = worktree.copy and git.commit_id(worktree.copy.start)
-    if start and (began := _tree_of(git, start)) != tree:
+    if start and (began := git.tree_id(start)) != tree:
         by_hand = Disposal("merged", tree, target or "HEAD")
         return Branch(tree, target, Comparison(git, began, tree), by_hand)
     return Branch(tree, target, coming, last)
@@ -137,26 +137,22 @@ def _what_landed(git: Git, merge: Disposal) -> Comparison | None:
     """Returns the changes of a merge, for as long as git has its commits."""
     if not all(commit and git.commit_id(commit) for commit in (merge.before, merge.after)):
         return None
-    return Comparison(git, _tree_of(git, merge.before), _tree_of(git, merge.after))
+    return Comparison(git, git.tree_id(merge.before), git.tree_id(merge.after))
 
 
 def _still_has(git: Git, merge: Disposal) -> bool:
     """Whether the branch that got a merge has its commit. One that was deleted is trusted to."""
-    tip = git.commit_id(f"refs/heads/{merge.into}")
+    tip = git.commit_id("HEAD" if merge.into == "HEAD" else f"refs/heads/{merge.into}")
     return not tip or git.is_ancestor(merge.after, tip)
 
 
 def _what_would_come(git: Git, worktree: Worktree, tree: str) -> Comparison:
     tip = git.text("rev-parse", worktree.ref)
-    if tree != _tree_of(git, tip):
+    if tree != git.tree_id(tip):
         # With a fixed date, looking again makes no further object.
         dated = git.with_env(GIT_AUTHOR_DATE=EPOCH, GIT_COMMITTER_DATE=EPOCH)
         tip = dated.text("commit-tree", tree, "-p", tip, "-m", "Uncommitted work")
     merged, conflicts = merging.merged_tree(git, "HEAD", tip)
     if conflicts:
-        return Comparison(git, _tree_of(git, git.text("merge-base", "HEAD", tip)), tree, conflicts)
-    return Comparison(git, _tree_of(git, "HEAD"), merged)
-
-
-def _tree_of(git: Git, commit: str) -> str:
-    return git.text("rev-parse", f"{commit}^{{tree}}")
+        return Comparison(git, git.tree_id(git.text("merge-base", "HEAD", tip)), tree, conflicts)
+    return Comparison(git, git.tree_id("HEAD"), merged)

@@ -169,6 +169,9 @@ class Git(Struct, frozen=True):
         commit = f"{name}^{{commit}}"
         return self.text("rev-parse", "--quiet", "--verify", commit, ok=(0, 1)) or None
 
+    def tree_id(self, commit: str) -> str:
+        return self.text("rev-parse", f"{commit}^{{tree}}")
+
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1)).returncode == 0
 

@@ -6,8 +6,8 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from typing import TypeVar
 from treadle.workspace.git import GitError
 
 LOCK_POLL_SECONDS = 0.01
+FOLDER_POLL_SECONDS = 0.05
 # How often one who waits for a lock looks whether its holder is suspended.
 SUSPENDED_SECONDS = 1.0
 
@@ -61,6 +62,26 @@ def locked(path: Path, *, shared: bool = False, seconds: float = float("inf")) -
             yield file.fileno()
         finally:
             file.truncate(0)
+
+
+@asynccontextmanager
+async def locked_folder(
+    folder: Path, on_wait: Callable[[], object] | None = None
+) -> AsyncIterator[None]:
+    """Locks a folder and adds no file to it. `on_wait` is called once, if another has the lock."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if on_wait:
+                on_wait()
+                on_wait = None
+            await asyncio.sleep(FOLDER_POLL_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _wait(path: Path, descriptor: int, kind: int, seconds: float) -> None:

@@ -13,6 +13,7 @@ from treadle.goals.testing_settings import tables_in
 from treadle.work.merging.commit_rules import HookFiles
 from treadle.work.trees import work_tree
 from treadle.workspace.git import Blob, Git, open_checkout
+from treadle.workspace.snapshots.restore import obstructed
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees import commits, filters, merging
 from treadle.workspace.worktrees.worktree import Worktree
@@ -44,15 +45,11 @@ def find_candidate(
         theirs = tip = git.text("rev-parse", worktree.ref)
         converted = _converted(git, worktree, onto, finished) if converts and worktree.ready else {}
         if converted:
-            cleaned = git.edited_tree(tree_of(git, tip), converted)
+            cleaned = git.edited_tree(git.tree_id(tip), converted)
             theirs = git.text("commit-tree", cleaned, "-p", tip, "-m", "Filtered")
         tree, conflicts = merging.merged_tree(git, onto, theirs)
     left = [path for path in left if path not in converted]
     return Candidate(tip, work, onto, tree, conflicts, converted, left)
-
-
-def tree_of(git: Git, commit: str) -> str:
-    return git.text("rev-parse", f"{commit}^{{tree}}")
 
 
 def _converted(
@@ -101,6 +98,19 @@ def still_marked(git: Git, found: Candidate) -> list[str]:
     ]
     marked = git.fields("grep", "-z", "-l", "-F", *markers, found.tip, ok=(0, 1)) if sides else []
     return [path.removeprefix(f"{found.tip}:") for path in marked]
+
+
+def overwritten(git: Git, worktree: Worktree, found: Candidate) -> list[str]:
+    """Lists the worktree's files that are in no commit, and that the merged tree would replace."""
+    if not worktree.ready:
+        return []
+    top, changes = worktree.path, git.tree_changes(found.tip, found.tree)
+    going = {path for path, (_, new) in changes.items() if not new}
+    added = (path for path, (old, new) in changes.items() if not old and filters.is_file(new))
+    in_the_way = [at for at in added if status_of(top, at) or obstructed(top, at, going)]
+    edited = [path for path in found.left if status_of(top, path)]
+    copied = worktree.copied_files
+    return [at for at in {*in_the_way, *edited} if not (at in copied or at in found.converted)]
 
 
 def with_users_hook_files(git: Git, tree: str, files: HookFiles) -> str:

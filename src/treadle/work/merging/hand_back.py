@@ -3,6 +3,7 @@
 import asyncio
 import glob
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,7 +22,11 @@ from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.work.merging.candidate import CONFLICTED
 from treadle.work.merging.evidence import read_evidence
+from treadle.work.merging.proof import proving
+from treadle.work.merging.refusals import CAN_BE_HANDED_BACK, Unproven, indented
+from treadle.work.merging.request import NOBODY, PLAIN
 from treadle.work.merging.trial import as_options
+from treadle.work.state import describe_work
 from treadle.work.trees import branch_of
 from treadle.workspace.git import open_checkout
 from treadle.workspace.worktrees import merging, submodules
@@ -43,10 +48,12 @@ async def hand_back(runtime: Runtime, session: str, caller: CallerResources) -> 
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     lease.refuse_unless_idle(row)
     evidence = await runtime.db.read(read_evidence, row)
-    worktree, refusal = branch_of(runtime.home, row), evidence.refusal
-    if not (worktree and refusal):
+    if (worktree := branch_of(runtime.home, row)) and not evidence.refusal:
+        await _record_known_fault(runtime, row.id)
+        evidence = await runtime.db.read(read_evidence, row)
+    if not (worktree and (refusal := evidence.refusal)):
         raise Settled(
-            f"session {row.id} has no refused merge to hand back",
+            f"session {row.id} has nothing to hand back",
             f"`treadle merge {row.id}` finds out whether anything is wrong.",
         )
     terms = evidence.history.terms
@@ -82,6 +89,19 @@ async def hand_back(runtime: Runtime, session: str, caller: CallerResources) -> 
 
     message = run.environment.clean(ev.Message(text))
     return await start.begin(runtime, run._replace(message=message), keep_baseline)
+
+
+async def _record_known_fault(runtime: Runtime, session: str) -> None:
+    """Records the refusal that a merge would meet, as far as that shows without any check."""
+    work = await describe_work(runtime, session)
+    if work.state not in ("unchecked", "failed"):
+        return
+    with suppress(*CAN_BE_HANDED_BACK):
+        async with proving(runtime, session, PLAIN, NOBODY) as prover:
+            await prover.refuse_unfit(await prover.candidate("HEAD"))
+            if work.state == "failed":
+                output = "\n".join(each.output for each in work.results if not each.passed)
+                raise Unproven(indented(f"the work has {work.text}", output), "")
 
 
 def _merge_users_branch(worktree: Worktree) -> tuple[str, ...] | None:

@@ -1,10 +1,8 @@
 """Brings a session's work into the checkout that its worktree was made from, once it is proven."""
 
 import asyncio
-import fcntl
-import os
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -17,18 +15,19 @@ from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import DISPOSAL, LANDING, Disposal
-from treadle.work.merging.candidate import Candidate, tree_of
+from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.proof import Proof, Proven, Prover, proving, to_the_end
+from treadle.work.merging.refusals import TargetMoved, require_target, target_of
 from treadle.work.merging.request import NOBODY, PLAIN, Audience, MergeRequest
 from treadle.work.trees import left_uncommitted
 from treadle.workspace.git import Git, checkout_of, open_checkout
+from treadle.workspace.locks import locked_folder
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.worktree import is_linked, was_made_from
 from treadle.worktrees.feature import worktree_of
 
 # How often the result is proven, if the user's branch keeps moving meanwhile.
 MAX_ATTEMPTS = 3
-LOCK_RETRY_SECONDS = 0.1
 
 
 class Merged(Value, frozen=True):
@@ -67,44 +66,29 @@ async def merge(
             f"session {row.id} has no worktree of its own",
             f"It works in {row.settings.cwd}. `treadle diff {row.root}` shows the changes.",
         )
-    async with _in_turn(worktree.origin, to), proving(runtime, row.id, request, to) as prover:
-        target = await asyncio.to_thread(_target, prover.git)
+    # Another merge into the checkout would void what this one proves.
+    turn = locked_folder(
+        worktree.origin, lambda: to.show and to.show("waiting for another merge into this checkout")
+    )
+    async with turn, proving(runtime, row.id, request, to) as prover:
+        target = await asyncio.to_thread(target_of, prover.git)
         for _ in range(MAX_ATTEMPTS):
-            if merged := await _attempt(prover, target):
-                return merged
-            if await asyncio.to_thread(_target, prover.git) != target:
+            with suppress(TargetMoved):
+                return await _attempt(prover, target)
+            if await asyncio.to_thread(target_of, prover.git) != target:
                 hint = "Nothing was changed. Merge again, on the branch that you want."
                 raise Settled(f"your checkout left {target} during the checks", hint)
             await prover.show(f"{target} has moved, so the merge begins again")
     raise Settled(f"{target} keeps moving during the checks", "Nothing was changed. Merge again.")
 
 
-@asynccontextmanager
-async def _in_turn(checkout: Path, to: Audience) -> AsyncIterator[None]:
-    """Waits for other merges into the checkout, each of which would void what this one proves."""
-    descriptor, told = os.open(checkout, os.O_RDONLY), False
-    try:
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if to.show and not told:
-                    to.show("waiting for another merge into this checkout")
-                told = True
-                await asyncio.sleep(LOCK_RETRY_SECONDS)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-async def _attempt(prover: Prover, target: str) -> Merged | None:
-    """Proves the work on top of HEAD, and lands it. None if HEAD has moved meanwhile."""
+async def _attempt(prover: Prover, target: str) -> Merged:
+    """Proves the work on top of HEAD, and lands it."""
     git, worktree = prover.git, prover.worktree
     head, tip = await asyncio.to_thread(_ends, prover)
     found = await prover.candidate(head) if tip else None
     if not found or (
-        not found.conflicts and found.tree == await asyncio.to_thread(tree_of, git, head)
+        not found.conflicts and found.tree == await asyncio.to_thread(git.tree_id, head)
     ):
         await _record_earlier_landing(prover, head)
         left = _names(found.left if found else ())
@@ -112,12 +96,8 @@ async def _attempt(prover: Prover, target: str) -> Merged | None:
     await prover.refuse_unfit(found)
     # What is in the way shows now, and not after a long check.
     await asyncio.to_thread(_make_way, prover, found)
-    proven = await prover.prove(found)
+    proven = await prover.prove(found, into=target)
     return await to_the_end(_land(prover, target, found, proven))
-
-
-def _target(git: Git) -> str:
-    return git.current_branch() or "HEAD"
 
 
 def _ends(prover: Prover) -> tuple[str, str | None]:
@@ -136,13 +116,12 @@ def _make_way(prover: Prover, found: Candidate) -> None:
         merging.make_way(git, found.onto, found.tree, own, converts=prover.is_users)
 
 
-async def _land(prover: Prover, target: str, found: Candidate, proven: Proven) -> Merged | None:
+async def _land(prover: Prover, target: str, found: Candidate, proven: Proven) -> Merged:
     worktree = prover.worktree
-    tree = await asyncio.to_thread(tree_of, prover.git, worktree.ref)
+    tree = await asyncio.to_thread(prover.git.tree_id, worktree.ref)
     disposal = Disposal("merged", tree, target, found.onto, proven.commit)
     await prover.note(LANDING.event(disposal))
-    if (files := await asyncio.to_thread(_move_checkout, prover, disposal)) is None:
-        return None
+    files = await asyncio.to_thread(_move_checkout, prover, disposal)
     await prover.note(DISPOSAL.event(disposal, f"merged into {target}: {proven.text}"))
     left = await asyncio.to_thread(left_uncommitted, worktree) if found.left else []
     return Merged(
@@ -160,14 +139,16 @@ async def _land(prover: Prover, target: str, found: Candidate, proven: Proven) -
     )
 
 
-def _move_checkout(prover: Prover, merge: Disposal) -> list[str] | None:
+def _move_checkout(prover: Prover, merge: Disposal) -> list[str]:
     with prover.worktree.git(prover.git.folder) as git:
-        if (_target(git), git.commit_id("HEAD")) != (merge.into, merge.before):
-            return None
+        require_target(git, merge.into, merge.before)
         # A parent's next commit would take in a submodule that stayed behind, and undo the move.
         follows = not prover.is_users and submodules.are_untouched(git)
         own = _own_checkout(prover, git)
         files = merging.into_checkout(git, merge.before, merge.after, own, converts=prover.is_users)
+        if prover.is_users:
+            # As after `git merge`. An older one would make a reset to it drop the user's commits.
+            git.run("update-ref", "--no-deref", "ORIG_HEAD", merge.before)
         if follows:
             submodules.update(git, prover.worktree.path)
         return files

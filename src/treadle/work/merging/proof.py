@@ -25,7 +25,7 @@ from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished, Refusal, trial_id
 from treadle.work.merging import candidate
-from treadle.work.merging.candidate import Candidate, tree_of
+from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.commit_rules import CommitRules, HookFiles, read_rules
 from treadle.work.merging.evidence import (
     Evidence,
@@ -39,6 +39,7 @@ from treadle.work.merging.refusals import (
     BothChanged,
     Unproven,
     indented,
+    require_target,
     ways_on,
 )
 from treadle.work.merging.request import Audience, MergeRequest
@@ -50,6 +51,7 @@ from treadle.work.trees import branch_of, left_uncommitted, work_tree
 from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees import submodules
 from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.merging import Conflict
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths
 from treadle.worktrees.message import from_paths
@@ -133,12 +135,19 @@ class Prover:
         if found.conflicts:
             raise BothChanged(id, self.worktree.branch, map(path_text, found.conflicts))
 
-    async def prove(self, found: Candidate, also: Sequence[str] = (), message: str = "") -> Proven:
-        """Returns a commit on top of `found.onto`. A new single one has `also` as parents too."""
+    async def prove(
+        self, found: Candidate, also: Sequence[str] = (), message: str = "", *, into: str = ""
+    ) -> Proven:
+        """Returns a commit on top of `found.onto`. A new single one has `also` as parents too.
+
+        If it is to be merged `into` the checkout's branch, it raises `TargetMoved` once that moves.
+        """
         evidence, request = await self.evidence(), self._request
         rules = await asyncio.to_thread(self._rules, found)
         is_new = await asyncio.to_thread(self._needs_one_commit, found, rules, evidence.finished)
         rules = rules if is_new else CommitRules()
+        if is_new:
+            await asyncio.to_thread(self._refuse_to_overwrite, found)
         terms = evidence.history.terms
         terms = terms if terms and terms.until and not request.force else None
         passed = bool(terms) and await asyncio.to_thread(has_passed, evidence, self.worktree, found)
@@ -149,7 +158,8 @@ class Prover:
         outcome = TrialOutcome(found.tree, message.replace("\0", "").strip())
         if rules.hooks or (terms and not passed):
             plan = await asyncio.to_thread(self._plan, found, rules, evidence, outcome.message)
-            outcome = await self._try(found, replace(plan, proven=found.tree * passed), terms)
+            plan = replace(plan, proven=found.tree * passed, branch=into)
+            outcome = await self._try(found, plan, terms)
         if is_new:
             commit = await self._finish(found, outcome, [found.onto, *also], rules)
         else:
@@ -161,10 +171,17 @@ class Prover:
         """Runs the user's pre-push hook on a checkout of that commit, and raises if it refuses."""
         rules = await asyncio.to_thread(read_rules, self.git) if self.is_users else CommitRules()
         if rules.folder and os.access(self.git.folder / rules.folder / PUSH_HOOK, os.X_OK):
-            tree, rules = tree_of(self.git, commit), rules._replace(hooks=(PUSH_HOOK,))
+            tree, rules = self.git.tree_id(commit), rules._replace(hooks=(PUSH_HOOK,))
             found = Candidate(commit, tree, commit, tree, (), {}, [])
             plan = await asyncio.to_thread(self._plan, found, rules, await self.evidence(), "")
-            await self._try(found, replace(plan, push=(update, *arguments)), None)
+            plan = replace(plan, push=(update, *arguments), branch=self.worktree.branch)
+            await self._try(found, plan, None)
+
+    def _refuse_to_overwrite(self, found: Candidate) -> None:
+        if paths := candidate.overwritten(self.git, self.worktree, found):
+            cause = "the new commit would overwrite files in the session's worktree that git lacks"
+            hint = f"Nothing was changed. Move them out of {self.worktree.path}, and try again."
+            raise Conflict(cause, map(path_text, paths), hint)
 
     def _rules(self, found: Candidate) -> CommitRules:
         if not self.is_users:
@@ -177,7 +194,7 @@ class Prover:
         git, request = self.git, self._request
         own = git.text("rev-list", "--first-parent", f"{found.onto}..{found.tip}").split()
         asked = {each.commit: each.asked for each in finished}
-        is_ahead = git.is_ancestor(found.onto, found.tip) and found.tree == tree_of(git, found.tip)
+        is_ahead = git.is_ancestor(found.onto, found.tip) and found.tree == git.tree_id(found.tip)
         if is_ahead and asked.keys() >= set(own):
             reworded = bool(own) and request.message not in (None, asked[found.tip])
             return reworded or (request.squash and len(own) > 1)
@@ -221,6 +238,9 @@ class Prover:
         except TrialFailed as error:
             heading, _, output = error.message.partition("\n")
             raise Unproven(indented(heading, output), ways_on(id)) from None
+        # The outcome is then void, and the session's branch must not take in the old target.
+        if plan.branch and not plan.push:
+            await asyncio.to_thread(require_target, self.git, plan.branch, found.onto)
         if hook := outcome.failed_hook:
             heading = f"your {hook.command} hook refused the commit ({hook.ending})"
             hint = ways_on(id, force=False)

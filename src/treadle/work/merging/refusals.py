@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.core.errors import TreadleError
+from treadle.workspace.git import Git
 from treadle.workspace.worktrees.merging import Conflict
 
 
@@ -24,6 +25,19 @@ class BothChanged(Conflict):
 
 
 CAN_BE_HANDED_BACK = (Unproven, BothChanged)
+
+
+class TargetMoved(Exception):
+    """The checkout has another commit or branch than the one on which the merge was tried."""
+
+
+def target_of(git: Git) -> str:
+    return git.current_branch() or "HEAD"
+
+
+def require_target(git: Git, target: str, commit: str) -> None:
+    if (target_of(git), git.commit_id("HEAD")) != (target, commit):
+        raise TargetMoved
 
 
 def ways_on(session: str, *, force: bool = True) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.errors import TreadleError
+from treadle.core.errors import Settled, TreadleError
 from treadle.core.grant import Limits, RunSettings
 from treadle.goals.setup import HINT
 from treadle.goals.terms import Terms, terms_of
@@ -80,6 +80,8 @@ async def run_trial(
     if outcome := OUTCOME.get(await runtime.db.read(log.load, id)):
         return outcome
     ended = await runtime.db.read(sessions.find, id)
+    if ended.status == "stopped":
+        raise Settled("the merge's trial was stopped", "Nothing was changed.")
     raise TrialFailed(ended.text.removesuffix(f"\n  {HINT}") or f"the trial was {ended.status}")
 
 

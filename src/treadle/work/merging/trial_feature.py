@@ -38,6 +38,17 @@ from treadle.worktrees.feature import worktree_for
 MESSAGE_FILE = "COMMIT_EDITMSG"
 # `git hook run` gives a hook input only from git 2.40 on. Large files are uploaded by the push.
 PRE_PUSH = 'echo "$0" | GIT_LFS_SKIP_PUSH=1 "$@"'
+# Runs a command with HEAD on the ref in `$0`, if that is at the same commit. The job itself puts
+# HEAD back, so a runner that dies leaves the user's branch checked out nowhere else.
+ON_BRANCH = """
+point() { git -c core.hooksPath=/dev/null symbolic-ref HEAD "$1" 2>/dev/null; }
+own=$(git symbolic-ref HEAD)
+test "$(git rev-parse -q --verify "$0")" = "$(git rev-parse HEAD)" && point "$0"
+"$@"
+status=$?
+point "$own"
+exit $status
+"""
 HOOK_SECONDS = 1800
 HOOK_NOTICE = Note[None]("merge.hook")
 
@@ -54,6 +65,8 @@ class TrialPlan(Value, frozen=True):
     proven: str = ""
     hooks: tuple[str, ...] = ()
     hooks_folder: str = ""
+    # The branch that gets the commit, or is pushed. Hooks read its name.
+    branch: str = ""
     # `tree`, with the user's own version of each file that steers the hooks.
     hooks_tree: str = ""
     # What the hooks need of the user's checkout, which the sandbox hides.
@@ -153,6 +166,8 @@ class MergeTrial(Feature):
             if self._plan.push:
                 program = str(top / self._plan.hooks_folder / hook)
                 command = ["sh", "-c", PRE_PUSH, self._plan.push[0], program, *self._plan.push[1:]]
+            if branch := self._plan.branch:
+                command = ["sh", "-c", ON_BRANCH, f"refs/heads/{branch}", *command]
             launch = shell_launch(shlex.join(command), top, session.command_env(top), HOOK_SECONDS)
             await job.start(await self._confined(launch))
         ending = await job.wait() if job.state().claimed else None

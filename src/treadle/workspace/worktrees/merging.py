@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 
 from treadle.core.errors import TreadleError
-from treadle.workspace.git import SUBMODULE, Blob, Git, GitError
+from treadle.workspace.git import SUBMODULE, Blob, Git, GitError, nul_joined
 from treadle.workspace.snapshots.restore import obstructed
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees import filters, submodules
@@ -59,7 +59,7 @@ def has_all_of(git: Git, ours: str, theirs: str) -> bool:
     """Whether merging would change nothing, as after a merge, a squash or a cherry-pick."""
     if git.is_ancestor(theirs, ours):
         return True
-    return merged_tree(git, ours, theirs) == (git.text("rev-parse", f"{ours}^{{tree}}"), ())
+    return merged_tree(git, ours, theirs) == (git.tree_id(ours), ())
 
 
 def make_way(git: Git, old: str, new: str, source: Git | None, *, converts: bool) -> list[str]:
@@ -124,9 +124,13 @@ def _check_files(git: Git, changes: Changes, filtered: Iterable[str]) -> list[st
         for path, blobs in changes.items()
         if not any(blob and blob.mode == SUBMODULE for blob in blobs)
     }
+    present = [path for path in ids if status_of(git.folder, path)]
     with tempfile.TemporaryDirectory() as scratch:
         trial = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
-        trial.update_index((path for path in ids if status_of(git.folder, path)), "--add")
+        # Git leaves a file's CRLF alone if its entry in the index has them.
+        known = (f"{was.mode} {was.id}\t{path}" for path in present if (was := changes[path][0]))
+        trial.run("update-index", "-z", "--index-info", input=nul_joined(known))
+        trial.update_index(present, "--add")
         on_disk = _index(trial)
     for path in filtered:
         if on_disk.get(path) not in ids[path] and (blob := filters.clean(git, git.folder, path)):

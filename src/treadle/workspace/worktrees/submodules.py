@@ -101,7 +101,7 @@ def add_all(git: Git, but: Collection[str] = (), *, partly: bool = False) -> Non
     inner = [path for path, at in folders.items() if at.resolve() == at and (at / ".git").exists()]
     wanted = nul_joined([".", *(f":(exclude,literal){path}" for path in (*but, *inner))])
     options = ["--pathspec-from-file=-", "--pathspec-file-nul", *["--ignore-errors"] * partly]
-    git.run("add", "--all", *options, input=wanted, ok=(0, 1) if partly else (0,))
+    git.run("add", "--all", "--sparse", *options, input=wanted, ok=(0, 1) if partly else (0,))
     if moved := set(inner) - set(but):
         git.update_index(moved)
 
