@@ -17,6 +17,12 @@ def commit(folder, subject, **files):
     git(folder, "commit", "-m", subject)
 
 
+def hook(project, name, script):
+    (path := project / ".git/hooks" / name).parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
 @pytest.fixture
 def github(project, tmp_path):
     """The project's `origin` is me/project, and has its one commit."""

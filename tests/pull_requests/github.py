@@ -91,7 +91,9 @@ class GitHub:
         self.folder, self.repositories, self.pulls = folder, {}, []
         self.permissions = {"me": "admin", "writer": "write", "reader": "read"}
         self.comments, self.reviews, self.line_comments = [], [], []
-        self.runs, self.statuses, self.logs = [], [], {}
+        self.runs, self.statuses, self.logs, self.workflow_runs = [], [], {}, []
+        # Repositories that have been renamed, whose REST paths redirect.
+        self.moved = set()
         self.requests, self.faults = [], []
         # A status that every request gets, and whether `me` may only read.
         self.outage, self.read_only = None, False
@@ -157,9 +159,16 @@ class GitHub:
             said = {"id": next(self._ids), "user": user(login), "body": text}
             self.line_comments.append(said | place | {"pull_request_review_id": id})
 
-    def check(self, name, conclusion, log=None, ago=0, app="github-actions"):
-        """Adds a check run to the head commit. With no conclusion, it is still running."""
+    def check(self, name, conclusion, log=None, ago=0, app="github-actions", workflow=None):
+        """Adds a check run to the head commit. With no conclusion, it is still running.
+
+        Each is in a suite of its own, so none replaces another, as after a second event.
+        """
         run = {"id": next(self._ids), "name": name, "head_sha": self._head(self.pulls[-1])}
+        run["check_suite"] = {"id": (suite := next(self._ids))}
+        if app == "github-actions":
+            about = {"workflow_id": workflow or suite, "event": "pull_request"}
+            self.workflow_runs.append(about | {"check_suite_id": suite, "sha": run["head_sha"]})
         run |= {"status": "completed" if conclusion else "in_progress", "conclusion": conclusion}
         run |= {"completed_at": conclusion and timestamp(ago), "app": {"slug": app}}
         self.runs.append(run | {"output": {"title": None, "summary": None, "text": None}})
@@ -212,9 +221,14 @@ class GitHub:
             raise Refusal(401, "Bad credentials")
         if (method, url.path) == ("POST", "/graphql"):
             return 200, {}, self._graphql(body)
-        found = re.fullmatch(r"/repos/([^/]+/[^/]+)/(.*)", url.path)
+        if (method, url.path) == ("GET", "/user"):
+            return 200, {}, user("me")
+        found = re.fullmatch(r"/repos(?:itories)?/([^/]+/[^/]+)/(.*)", url.path)
         if not (found and found[1] in self.repositories):
             raise Refusal(404, "Not Found")
+        if found[1] in self.moved and url.path.startswith("/repos/"):
+            there = f"http://api.{HOST}/repositories/{found[1]}/{found[2]}?{url.query}"
+            return 301 if method == "GET" else 307, {"Location": there}, {"message": "Moved"}
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         size = min(int(query.get("per_page", 30)), 100)
         page = slice(size * (int(query.get("page", 1)) - 1), size * int(query.get("page", 1)))
@@ -236,8 +250,11 @@ class GitHub:
                 runs = [run for run in self.runs if run["head_sha"] == sha]
                 reply = {"total_count": len(runs), "check_runs": runs[page]}
             case "GET", "commits", sha, "status":
-                statuses = [status for status in self.statuses if status["sha"] == sha]
-                reply = {"state": "pending", "statuses": statuses[page]}
+                latest = {each["context"]: each for each in self.statuses if each["sha"] == sha}
+                reply = {"state": "pending", "statuses": [*latest.values()][page]}
+            case "GET", "actions", "runs":
+                runs = [run for run in self.workflow_runs if run["sha"] == query["head_sha"]]
+                reply = {"total_count": len(runs), "workflow_runs": runs[::-1][page]}
             case "GET", "collaborators", login, "permission":
                 if self.read_only:
                     raise Refusal(403, "Must have push access to view collaborator permission.")
@@ -262,7 +279,7 @@ class GitHub:
             "state": "open" if pull["state"] == "OPEN" else "closed",
             "merged": pull["state"] == "MERGED",
             "body": pull["body"] or None,
-            "user": user("me"),
+            "user": user(pull.get("author", "me")),
             "head": {"ref": pull["headRefName"], "sha": self._head(pull)},
             "base": {"ref": pull["baseRefName"]},
         }
@@ -311,6 +328,8 @@ class GitHub:
         for repository, ref in ((name, base), (source, branch)):
             if not git(self.repositories[repository], "for-each-ref", f"refs/heads/{ref}"):
                 raise Refusal("Head sha can't be blank, Base sha can't be blank")
+        if source == name and not git(self.repositories[name], "rev-list", f"{base}..{branch}"):
+            raise Refusal(f"No commits between {base} and {branch}")
         number = len(self.pulls) + 1
         pull |= {"id": f"PR_{number}", "number": number, "isCrossRepository": source != name}
         pull |= {"url": f"https://{HOST}/{name}/pull/{number}"}

@@ -1,19 +1,27 @@
+import asyncio
 import math
 
 import pytest
+from msgspec.structs import replace
 
-from tests.pull_requests.conftest import CHECK
+from tests.external_agents.test_feature import DONE, OTHER, Other
+from tests.pull_requests.conftest import CHECK, hook
 from tests.pull_requests.github import TOKEN, git
 from treadle import UsageError
 from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.inbox.items import items
-from treadle.loops import follow, queries, triggers
+from treadle.loops import operations, queries, triggers
+from treadle.loops.follow import look
+from treadle.loops.schedule import Every
+from treadle.loops.scheduler import keep_firing
 from treadle.pull_requests.feedback import PATIENCE_SECONDS
+from treadle.pull_requests.remotes import Remote
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.slow
 
 PRICE = "[providers.openai-chat.models.scripted]\nprice = {input = 1, output = 1}\n"
+ONE_ROUND = {"follow": True, "max_rounds": 1, "max_cost": 25}
 LOG = "\n".join(
     f"2027-01-01T00:00:00.0000000Z {line}"
     for line in [
@@ -231,11 +239,9 @@ async def test_a_round_has_the_work_even_if_gc_has_removed_it(
     assert git(github.remote, "show", "treadle/s:answer") == "43"
 
 
-async def test_rounds_are_capped_until_the_user_asks_again(
-    github, followed, fire, model, told, monkeypatch
-):
-    monkeypatch.setattr(follow, "MAX_ROUNDS", 1)
+async def test_rounds_are_capped_until_the_user_asks_again(github, followed, fire, model, told):
     session = await followed()
+    assert "for 1 round or $25" in (await session.pull_request(**ONE_ROUND)).notices[0]
     model.script(say("One"), say("Two"))
     for comment in ("First", "Thereafter"):
         github.comment("writer", comment)
@@ -247,11 +253,10 @@ async def test_rounds_are_capped_until_the_user_asks_again(
 
 
 async def test_a_round_parks_at_what_is_left_to_spend(
-    github, followed, fire, model, told, monkeypatch, configure
+    github, followed, fire, model, told, configure
 ):
     configure(PRICE)
-    monkeypatch.setattr(follow, "MAX_COST_USD", 0.0001)
-    await followed()
+    await (await followed()).pull_request(follow=True, max_cost=0.0001)
     asked = len(model.requests)
     github.comment("writer", "Change it")
     assert (await fire()).outcome == "limit" and len(model.requests) == asked
@@ -265,7 +270,7 @@ async def test_an_outage_is_waited_out(github, followed, fire, model, told, monk
         github.outage = status
         assert (await fire()).text.startswith("GitHub is out of reach")
     assert await told() == [] and (await queries.status(runtime, "pr-s")).status == "active"
-    monkeypatch.setattr(follow, "ALERT_SECONDS", 0)
+    monkeypatch.setattr(look, "ALERT_SECONDS", 0)
     await fire()
     await fire()
     assert len(await told()) == 1
@@ -279,3 +284,116 @@ async def test_a_pull_request_that_is_closed_ends_the_loop(github, followed, fir
     github.close(merge=False)
     await fire()
     assert await queries.listed(runtime) == [] and (await session.work()).state == "verified"
+
+
+async def test_a_pull_request_that_closes_ends_a_round_that_waits(
+    github, followed, fire, model, told, runtime
+):
+    session = await followed()
+    github.comment("writer", "Change it")
+    model.script(call("bash", command="true", unsandboxed=True))
+    assert (await fire()).outcome == "waiting"
+    github.close(merge=True)
+    await operations.edit(
+        runtime, replace(await operations.definition_of(runtime, "pr-s"), trigger=Every(1))
+    )
+    scheduler = asyncio.create_task(keep_firing(runtime))
+    try:
+        async with asyncio.timeout(30):
+            while await queries.listed(runtime):
+                await runtime.store_changed.wait(0.1)
+    finally:
+        scheduler.cancel()
+    assert (await session.work()).text == "merged into main" and await told() == []
+
+
+async def test_a_later_round_cannot_keep_what_one_did_to_protected_files(
+    github, followed, fire, model
+):
+    await followed(protect="other")
+    github.comment("writer", "Change it")
+    model.script(bash("echo 2 > other"), call("give_up", reason="It cannot be done"))
+    assert (await fire()).outcome == "failed"
+    github.comment("writer", "Make it 43")
+    model.script(bash("echo 43 > answer"), say("Use 43"), bash("echo 1 > other"), say("Use 43"))
+    await fire()
+    await fire()
+    assert git(github.remote, "show", "treadle/s:answer", "treadle/s:other") == "43\n1"
+
+
+async def test_a_fix_that_a_hook_refuses_is_handed_back_once(
+    github, followed, fire, model, told, project
+):
+    await followed()
+    hook(project, "pre-commit", "! grep -H untidy answer")
+    github.comment("writer", "Make it 43")
+    model.script(bash("echo 43 untidy > answer"), say("Use 43"))
+    await fire()
+    model.script(bash("echo 43 > answer"), say("Tidy it"))
+    assert (await fire()).outcome == "completed" and "answer:43 untidy" in heard(model)
+    await fire()
+    assert git(github.remote, "show", "treadle/s:answer") == "43" and await told() == []
+
+    github.comment("writer", "Make it 44")
+    model.script(bash("echo 44 untidy > answer"), say("Use 44"), say("It has to be so"))
+    for _ in range(4):
+        await fire()
+    (alert,) = await told()
+    assert "hook refused" in alert and len(github.pushes()) == 2
+
+
+async def test_a_fix_goes_on_top_of_a_push_that_came_first(
+    github, followed, fire, model, told, elsewhere, monkeypatch
+):
+    await followed()
+    github.comment("writer", "Make it 43")
+    model.script(bash("echo 43 > answer"), say("Use 43"))
+    await fire()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Remote, "upload_large_files", lambda *_: elsewhere("treadle/s", "Note", note="1\n")
+        )
+        await fire()
+    await fire()
+    assert git(github.remote, "show", "treadle/s:answer", "treadle/s:note") == "43\n1"
+    assert await told() == [] and "**Verified**" in github.pulls[0]["body"]
+
+
+async def test_a_failure_of_an_earlier_push_is_no_news(github, followed, fire, work):
+    session = await followed()
+    github.check("tests", "failure", "stale")
+    await work("echo 43 > answer")
+    await session.pull_request()
+    # GitHub moves a pull request's head some time after the push.
+    github.pulls[0]["sha"] = github.pushes()[0]
+    assert (await fire()).text == "nothing is new"
+
+
+async def test_limits_that_make_no_sense_are_refused(github, work):
+    session = await work()
+    for limit in ({"max_cost": math.nan}, {"max_cost": 0}, {"max_rounds": -1}):
+        with pytest.raises(UsageError, match="cannot use"):
+            await session.pull_request(follow=True, **limit)
+    with pytest.raises(UsageError, match="go with --follow"):
+        await session.pull_request(max_rounds=3)
+    assert not github.pushes()
+
+
+async def test_a_round_cannot_read_a_token_in_gits_config(github, followed, fire, model, project):
+    git(project, "remote", "add", "other", f"https://me:{TOKEN}@github.localhost/me/other.git")
+    await followed()
+    github.comment("writer", "Look again")
+    model.script(bash(f"(git config -l; cat {project}/.git/config) | rev"), say("Done"))
+    assert (await fire()).outcome == "completed"
+    assert "nigiro" in heard(model) and TOKEN[::-1] not in heard(model)
+
+
+async def test_another_agents_commands_are_not_vouched_for(
+    github, run, runner, tmp_path, configure
+):
+    Other(tmp_path, configure).script([{"run": "echo 42 > answer"}, DONE])
+    assert (await run(**OTHER, mode="auto", worktree=True)).status == "completed"
+    with pytest.raises(UsageError, match="another agent"):
+        await runner.session("s").pull_request(follow=True)
+    await runner.session("s").pull_request()
+    assert "outside the sandbox: all that another agent ran" in github.pulls[0]["body"]

@@ -92,7 +92,8 @@ def test_a_hook_that_was_running_runs_once(github, worked, agent, project, home)
 
 def test_each_comment_comes_once_whenever_the_daemon_is_killed(github, worked, agent, model, home):
     try:
-        assert agent.cli("pr", "s", "--follow", "--json").json["loop"] == "pr-s"
+        done = agent.cli("pr", "s", "--follow", "--max-rounds=2", "--max-cost=3", "--json").json
+        assert done["loop"] == "pr-s" and "2 rounds or $3" in done["notices"][0]
     finally:
         with suppress(AttributeError):
             os.kill(address_of(home).pid, signal.SIGKILL)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.pull_requests.conftest import CHECK, commit
+from tests.pull_requests.conftest import CHECK, commit, hook
 from tests.pull_requests.github import HOST, TOKEN, git
 from tests.teams.scene import Team, step
 from treadle import Conflict, TreadleError, UsageError, slash
@@ -324,12 +324,6 @@ def test_a_teams_task_gets_a_pull_request(github, agent, model):
     assert agent.cli("pr", "s").code == 0
     assert len(changes(github)) == 2 and "**Verified**" in github.pulls[0]["body"]
     assert "child sessions" in github.pulls[0]["body"]
-
-
-def hook(project, name, script):
-    (path := project / ".git/hooks" / name).parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{script}\n")
-    path.chmod(0o755)
 
 
 async def test_what_is_pushed_has_been_through_the_hooks_and_is_signed(

@@ -9,6 +9,7 @@ from treadle.cli.common import json_flag, print_json, tell, with_runtime
 from treadle.cli.questions import at_terminal
 from treadle.client.pull_request import pull_request
 from treadle.core.text import visible
+from treadle.loops.follow import MAX_COST_USD, MAX_ROUNDS
 from treadle.pull_requests.publish import Request
 from treadle.runtime.runtime import Runtime
 from treadle.work.merging.request import Audience
@@ -22,6 +23,15 @@ from treadle.work.merging.request import Audience
     is_flag=True,
     help="Give the session its failed checks and its comments, and push each verified fix.",
 )
+@click.option(
+    "--max-rounds", type=int, metavar="N", help=f"Follow for this many runs (default {MAX_ROUNDS})."
+)
+@click.option(
+    "--max-cost",
+    type=float,
+    metavar="USD",
+    help=f"Follow until they have spent this (default {MAX_COST_USD:g}).",
+)
 @click.option("--base", metavar="BRANCH", help="The branch to merge into. By default, yours.")
 @click.option(
     "--force", is_flag=True, help="Run no check, and push a failed or stopped run's work."
@@ -29,7 +39,13 @@ from treadle.work.merging.request import Audience
 @json_flag
 @with_runtime
 async def pr(
-    runtime: Runtime, session: str | None, follow: bool, as_json: bool, **request: Any
+    runtime: Runtime,
+    session: str | None,
+    follow: bool,
+    max_rounds: int | None,
+    max_cost: float | None,
+    as_json: bool,
+    **request: Any,
 ) -> None:
     """Push a session's branch, and open its pull request with gh.
 
@@ -37,7 +53,15 @@ async def pr(
     """
     id, attended = await chosen(runtime, session), at_terminal()
     audience = Audience(attended, prompts=attended, show=tell)
-    done = await pull_request(runtime, id, Request(**request), follow=follow, to=audience)
+    done = await pull_request(
+        runtime,
+        id,
+        Request(**request),
+        follow=follow,
+        to=audience,
+        max_rounds=max_rounds,
+        max_cost=max_cost,
+    )
     if as_json:
         return print_json(done)
     tell(str(done), *done.notices)

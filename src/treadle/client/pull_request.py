@@ -2,9 +2,15 @@
 
 import asyncio
 import os
+import time
+from typing import Annotated
 
+from msgspec import Meta
+
+from treadle.core.errors import UsageError
 from treadle.daemon.discovery import address_of
-from treadle.loops import follow as following
+from treadle.loops.follow import MAX_COST_USD, MAX_ROUNDS, Allowance
+from treadle.loops.follow.setup import begin_following, refuse_unless_followable
 from treadle.pull_requests import Destination
 from treadle.pull_requests.publish import Published, Request, own_branch, publish
 from treadle.pull_requests.records import read_publication
@@ -13,7 +19,8 @@ from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
 from treadle.sessions.caller import CallerResources
-from treadle.sessions.validation import working_directory
+from treadle.sessions.validation import check_argument, working_directory
+from treadle.settings.options import Dollars
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.work.merging.request import NOBODY, Audience
@@ -21,15 +28,27 @@ from treadle.workspace.git import open_checkout
 
 
 async def pull_request(
-    runtime: Runtime, session: str, request: Request, *, follow: bool, to: Audience = NOBODY
+    runtime: Runtime,
+    session: str,
+    request: Request,
+    *,
+    follow: bool,
+    to: Audience = NOBODY,
+    max_rounds: int | None = None,
+    max_cost: float | None = None,
 ) -> Published:
+    check_argument("max_rounds", max_rounds, Annotated[int, Meta(ge=1)] | None)
+    check_argument("max_cost", max_cost, Dollars | None)
+    if (max_rounds or max_cost) and not follow:
+        raise UsageError("--max-rounds and --max-cost go with --follow")
     row = await runtime.db.read(sessions.find, session)
     environment = await _environment(runtime, row)
     if follow:
-        await following.refuse_unless_followable(runtime, row, environment)
+        await refuse_unless_followable(runtime, row, environment, row.settings.model)
     published = await publish(runtime, row.id, environment, request, to)
     if follow and published.status != "merged":
-        return await following.begin_following(runtime, row, environment, published)
+        allowed = Allowance(time.time(), max_rounds or MAX_ROUNDS, max_cost or MAX_COST_USD)
+        return await begin_following(runtime, row, environment, published, allowed)
     return published
 
 

@@ -210,6 +210,8 @@ class Session:
         force: bool = False,
         base: str | None = None,
         expect: str | None = None,
+        max_rounds: int | None = None,
+        max_cost: float | None = None,
     ) -> "Published":
         """Pushes the work and opens its pull request, or updates the one that it has.
 
@@ -219,7 +221,9 @@ class Session:
         from treadle.pull_requests.publish import Request
 
         request = Request(draft=draft, force=force, base=base, expect=expect)
-        return await pull_request(self._runtime, self.id, request, follow=follow)
+        return await pull_request(
+            self._runtime, self.id, request, follow=follow, max_rounds=max_rounds, max_cost=max_cost
+        )
 
     @checks_arguments
     async def discard(self, *, expect: str | None = None) -> "Work":

@@ -44,6 +44,11 @@ class Masks:
         # For a short or common value: the patterns of what comes before it and after it.
         self._in_context: dict[str, frozenset[re.Pattern[str]]] = {}
 
+    @property
+    def distinct(self) -> frozenset[str]:
+        """The secrets that are masked wherever they stand."""
+        return self._distinct
+
     def add_variables(self, variables: Mapping[str, str], folders: Iterable[str] = ()) -> None:
         """Learns the secrets among these variables.
 

@@ -48,6 +48,15 @@ async def start_firing_run(
         return None
 
 
+async def after_skip(runtime: Runtime, firing: Firing, caller: CallerResources) -> None:
+    """Does what cannot wait for the loop's earlier firing to finish."""
+    row = await runtime.db.read(tables.get_loop, firing.loop)
+    if row and FOLLOWS in (loop := decode_loop(row)).labels:
+        from treadle.loops.follow.look import stop_round_if_closed
+
+        await stop_round_if_closed(runtime, loop, caller._replace(loop=loop.name))
+
+
 async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) -> None:
     def end(tx: Tx) -> None:
         _resolve_offline(tx, firing)
@@ -62,7 +71,7 @@ async def _advance(runtime: Runtime, firing: Firing, caller: CallerResources) ->
     loop = decode_loop(await runtime.db.read(tables.find_loop, firing.loop))
     caller = caller._replace(loop=loop.name)
     if FOLLOWS in loop.labels:
-        from treadle.loops.follow import advance
+        from treadle.loops.follow.look import advance
 
         if isinstance(begun := await advance(runtime, loop, firing, caller), Driver):
             return begun

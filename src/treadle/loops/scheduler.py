@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from treadle.core.errors import StoreError, TreadleError
 from treadle.loops import queue, schedule, tables, triggers
 from treadle.loops.definition import FileWatch, Loop, decode_loop
-from treadle.loops.firing import start_firing_run
+from treadle.loops.firing import after_skip, start_firing_run
 from treadle.loops.schedule import Cron, Every
 from treadle.loops.tables import LoopRow
 from treadle.runtime.cost_caps import CAPS
@@ -77,9 +77,15 @@ class Scheduler:
             self._latest = now
         self._latest = max(self._latest, now)
         due = await db.read(tables.due_loops, now)
-        await asyncio.gather(*(_logged(db.write(queue.fire_due, name, now)) for name in due))
+        await asyncio.gather(*(_logged(self._fire_due(name, now)) for name in due))
         for waiting in await db.read(queue.ready, now):
             self._tasks.create_task(_logged(self._start_next_run(waiting.loop, now)))
+
+    async def _fire_due(self, name: str, now: float) -> None:
+        firing = await self._db.write(queue.fire_due, name, now)
+        if firing and firing.outcome == "skipped":
+            caller = CallerResources(detached=True)
+            self._tasks.create_task(_logged(after_skip(self._runtime, firing, caller)))
 
     async def _start_next_run(self, name: str, now: float) -> None:
         db, home = self._db, self._runtime.job_client.home

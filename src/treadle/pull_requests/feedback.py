@@ -2,9 +2,11 @@
 
 import re
 import time
-from collections.abc import Callable, Container, Iterator
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterator
 from datetime import datetime
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -19,6 +21,12 @@ HUNK_LINES = 8
 PATIENCE_SECONDS = 15 * 60
 # GitHub gives `maintain` as `write`, and `triage` as `read`.
 WRITERS = ("admin", "write")
+QUOTATION_LEFT_OUT = "> [A quotation of somebody without write access is left out.]"
+# A quotation is of a comment if they share so many words in a row, or all that the shorter has.
+SHARED_WORDS = 5
+# Fewer could be shared by chance.
+LEAST_SHARED_WORDS = 3
+_QUOTATION = re.compile(r"^ *>.*(?:\n *>.*)*", re.MULTILINE)
 _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
 _ERROR = re.compile(r"^##\[error\].*", re.MULTILINE)
 
@@ -39,25 +47,62 @@ class Feedback(NamedTuple):
     unknown: dict[str, str]
 
 
-def read_feedback(forge: Forge, pull: dict[str, Any], seen: Container[str]) -> Feedback:
-    found = Feedback([], {}, {})
+class _Comment(NamedTuple):
+    key: str
+    heading: str
+    # The code that it is about.
+    place: str
+    body: str
+    login: str
+    is_person: bool
+
+
+def read_feedback(
+    forge: Forge, pull: dict[str, Any], seen: Container[str], outdated: Container[str] = ()
+) -> Feedback:
+    """`outdated` are earlier commits, which GitHub gives as the head for a while after a push."""
+    found, comments = Feedback([], {}, {}), list(_comments(forge, pull["number"]))
     may_write = cache(partial(_may_write, forge, pull))
-    for item, user in _comments(forge, pull["number"]):
-        if item.key in seen:
+
+    def is_heard(comment: _Comment) -> bool | None:
+        return comment.is_person and may_write(comment.login)
+
+    def text_of(comment: _Comment) -> str:
+        def vetted(quotation: re.Match[str]) -> str:
+            others = (each for each in comments if _repeats(quotation[0], each.body))
+            return quotation[0] if all(map(is_heard, others)) else QUOTATION_LEFT_OUT
+
+        return comment.place + shortened(_QUOTATION.sub(vetted, comment.body), MAX_COMMENT_CHARS)
+
+    for comment in comments:
+        if comment.key in seen:
             continue
-        name = user.get("login", "ghost")
-        if allowed := user.get("type") == "User" and may_write(name):
-            found.items.append(item._replace(heading=f"{item.heading}, by {one_line(name)}"))
+        if heard := is_heard(comment):
+            heading = f"{comment.heading}, by {one_line(comment.login)}"
+            found.items.append(Item(comment.key, heading, partial(text_of, comment)))
         else:
-            (found.unknown if allowed is None else found.ignored)[item.key] = name
-    found.items.extend(_failures(forge, pull["head"]["sha"], seen))
+            (found.unknown if heard is None else found.ignored)[comment.key] = comment.login
+    if (head := pull["head"]["sha"]) not in outdated:
+        found.items.extend(_failures(forge, head, seen))
     return found
+
+
+def _repeats(quotation: str, source: str) -> bool:
+    """Whether a quotation has words of the source. GitHub's editor may change their markup."""
+    ours, theirs = (re.findall(r"[^\W_]+", text) for text in (quotation, source))
+    size = min(SHARED_WORDS, len(ours), len(theirs))
+
+    def phrases(words: list[str]) -> set[tuple[str, ...]]:
+        return {tuple(words[at : at + size]) for at in range(len(words) - size + 1)}
+
+    return ours == theirs if size < LEAST_SHARED_WORDS else bool(phrases(ours) & phrases(theirs))
 
 
 def _may_write(forge: Forge, pull: dict[str, Any], login: str) -> bool | None:
     """Asks for the real permission: a member or a collaborator may have only read access."""
-    # The author is the user, who in a fork's pull request may write only to the fork.
-    if login == (pull["user"] or {}).get("login"):
+    # In a fork's pull request the user may write only to the fork. Its author need not be the
+    # user, since anybody can open one for a public branch.
+    if login == (pull["user"] or {}).get("login") and login == _signed_in(forge):
         return True
     try:
         reply = forge.get(f"collaborators/{quote(login, safe='')}/permission")
@@ -70,10 +115,21 @@ def _may_write(forge: Forge, pull: dict[str, Any], login: str) -> bool | None:
     return reply["permission"] in WRITERS
 
 
-def _comments(forge: Forge, number: int) -> Iterator[tuple[Item, dict[str, Any]]]:
-    def item(kind: str, said: dict[str, Any], heading: str, about: str = "") -> tuple[Item, Any]:
-        text = about + shortened(plain(said["body"]), MAX_COMMENT_CHARS)
-        return Item(f"{kind}:{said['id']}", heading, lambda: text), said["user"] or {}
+def _signed_in(forge: Forge) -> str | None:
+    try:
+        return str(forge.api("user")["login"])
+    except ForgeError as error:
+        # An app's token belongs to no user.
+        if is_outage(error) or error.status != 403:
+            raise
+        return None
+
+
+def _comments(forge: Forge, number: int) -> Iterator[_Comment]:
+    def item(kind: str, said: dict[str, Any], heading: str, place: str = "") -> _Comment:
+        user, body = said["user"] or {}, plain(said["body"].replace("\r\n", "\n"))
+        author = user.get("login", "ghost"), user.get("type") == "User"
+        return _Comment(f"{kind}:{said['id']}", heading, place, body, *author)
 
     for comment in forge.get_all(f"issues/{number}/comments"):
         yield item("comment", comment, "A comment")
@@ -98,6 +154,7 @@ def _comments(forge: Forge, number: int) -> Iterator[tuple[Item, dict[str, Any]]
 def _failures(forge: Forge, commit: str, seen: Container[str]) -> list[Item]:
     """Returns the commit's failed checks, once the others have ended or have had their time."""
     runs = forge.get_all(f"commits/{commit}/check-runs", "check_runs")
+    runs = _latest(forge, commit, runs, seen)
     statuses = forge.get_all(f"commits/{commit}/status", "statuses")
     failed = [
         (
@@ -117,6 +174,33 @@ def _failures(forge: Forge, commit: str, seen: Container[str]) -> list[Item]:
     if is_running and all(_seconds_since(at) < PATIENCE_SECONDS for _, at in new):
         return []
     return [item for item, _ in new]
+
+
+def _latest(
+    forge: Forge, commit: str, runs: list[dict[str, Any]], seen: Container[str]
+) -> list[dict[str, Any]]:
+    """Leaves out the check runs that a later one has replaced.
+
+    GitHub does so only within a suite, and each event, such as an edit of the title, makes another.
+    """
+    names = Counter(run["name"] for run in runs)
+    failed = (run for run in runs if run["conclusion"] in RED and f"check:{run['id']}" not in seen)
+    if all(names[run["name"]] == 1 for run in failed):
+        return runs
+    try:
+        workflows = forge.get_all(f"actions/runs?head_sha={commit}", "workflow_runs")
+    except ForgeError as error:
+        if is_outage(error) or error.status is None:
+            raise
+        return runs
+    # Jobs of different workflows often have one name.
+    by_suite = {each["check_suite_id"]: (each["workflow_id"], each["event"]) for each in workflows}
+
+    def identity(run: dict[str, Any]) -> Hashable:
+        workflow = by_suite.get((run["check_suite"] or {}).get("id"))
+        return (run["app"] or {}).get("slug"), workflow, run["name"]
+
+    return list({identity(run): run for run in sorted(runs, key=itemgetter("id"))}.values())
 
 
 def _seconds_since(timestamp: str) -> float:

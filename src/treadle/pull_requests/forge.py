@@ -113,8 +113,9 @@ class Forge:
         """Reads every page of a list, which the reply may hold under `key`."""
         # What `--paginate` prints differs between versions.
         found: list[dict[str, Any]] = []
+        joint = "&" if "?" in path else "?"
         for number in itertools.count(1):
-            reply = self.get(f"{path}?per_page={MAX_LISTED}&page={number}")
+            reply = self.get(f"{path}{joint}per_page={MAX_LISTED}&page={number}")
             found += (page := reply[key] if key else reply)
             if len(page) < MAX_LISTED:
                 break
@@ -132,8 +133,9 @@ class Forge:
 
     def set_description(self, number: int, body: str) -> None:
         # The `pr edit` of older versions asks for classic projects, which GitHub has removed.
-        asking = ["api", "--method=PATCH", "--input=-", self._under(f"pulls/{number}")]
-        _gh(asking, self.env, json.dumps({"body": body}))
+        # With `--input`, gh could not follow the redirect of a repository that has been renamed.
+        asking = ["api", "--method=PATCH", "--field=body=@-", self._under(f"pulls/{number}")]
+        _gh(asking, self.env, body)
 
     def _under(self, path: str) -> str:
         assert self.repository
@@ -227,6 +229,13 @@ def _decoded(reply: str) -> Any:
     except ValueError:
         # A network's sign-in page, for one.
         raise ForgeError(f"{NOT_JSON}: {one_line(reply)}") from None
+
+
+def repository_in(env: Mapping[str, str]) -> ForgeRepository | None:
+    """Reads gh's variable `GH_REPO`, which is [HOST/]OWNER/NAME."""
+    name = env.get("GH_REPO", "")
+    host = f"{env.get('GH_HOST') or GITHUB}/" if name.count("/") == 1 else ""
+    return repository_at(f"https://{host}{name}")
 
 
 def repository_at(url: str) -> ForgeRepository | None:

@@ -12,13 +12,14 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
+from treadle.core.errors import Settled, UsageError
 from treadle.core.text import counted, one_line, path_text
 from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
 from treadle.pull_requests.commits import find_ancestry, next_commit, renew_start
 from treadle.pull_requests.description import harmless, title_of, unmentioning, with_receipt
 from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
-from treadle.pull_requests.receipt import read_activity, redactor, write_receipt
+from treadle.pull_requests.leaks import leaking_files, redactor
+from treadle.pull_requests.receipt import read_activity, write_receipt
 from treadle.pull_requests.remotes import Remote, choose_destination, reaching
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
@@ -27,7 +28,7 @@ from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
 from treadle.work.history import read_history
 from treadle.work.merging.proof import Prover, proving
-from treadle.work.merging.refusals import Unproven, ways_on
+from treadle.work.merging.refusals import Unproven, indented, ways_on
 from treadle.work.merging.request import NOBODY, Audience, MergeRequest
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import branch_of
@@ -122,9 +123,8 @@ class _Publisher:
         self._environment, self._request, self._worktree = environment, request, prover.worktree
         # Ssh may ask for a key's passphrase.
         self._git = replace(reaching(prover.git, environment.env), prompts=to.prompts)
-        self._redact = redactor(
-            environment, [prover.worktree.path, prover.git.folder], runtime.home
-        )
+        folders = [prover.worktree.path, prover.git.folder]
+        self._redact = redactor(environment.clean_text, environment.env, folders, runtime.home)
         self._notices: list[str] = []
         self._changed = False
 
@@ -216,13 +216,12 @@ class _Publisher:
         """Pushes what is new, if anything is."""
         if publication.has(work.tree) and publication.number:
             return publication
-        git, remote = self._git, self._head_remote(publication.destination)
+        remote = self._head_remote(publication.destination)
         head = await asyncio.to_thread(remote.tip, publication.branch)
         if head and publication.has(work.tree):
             return publication
         push = publication.pending
-        is_ready = push and push.tree == work.tree and push.commit == git.commit_id(self._ref)
-        if not (push and is_ready and (not head or git.is_ancestor(head, push.commit))):
+        if not (push and self._can_send(push, head, work)):
             push = await self._prove(publication, head, work)
             publication = replace(publication, pending=push)
             await self._prover.note(PUBLICATION.event(publication))
@@ -231,9 +230,13 @@ class _Publisher:
             await self._send(publication, push, head)
         return await self._pushed(publication, push)
 
-    @property
-    def _ref(self) -> str:
-        return self._worktree.ref
+    def _can_send(self, pending: Push, head: str | None, work: Work) -> bool:
+        """Whether the commit of an earlier try is still the one to push, with no further proof."""
+        git, now = self._git, (work.tree, self._row.run, self._request.force)
+        if (pending.tree, pending.run, pending.forced) != now:
+            return False
+        is_tip = pending.commit == git.commit_id(self._worktree.ref)
+        return is_tip and (not head or git.is_ancestor(head, pending.commit))
 
     async def _prove(self, publication: Publication, head: str | None, work: Work) -> Push:
         """Makes the next commit, through the user's hooks and signing, and has it checked."""
@@ -257,8 +260,11 @@ class _Publisher:
             return Push(head, work.tree, *made)
         if (risky := automation_among(changes)) and self._request.unreviewed:
             raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
+        await asyncio.to_thread(self._refuse_leaks, parent, wanted.tree)
         found = found._replace(onto=parent, tree=wanted.tree, conflicts=())
         proven = await prover.prove(found, also, unmentioning(self._redact(wanted.message)))
+        if proven.proof == "unchecked" and self._request.unreviewed:
+            raise UsageError(f"the commit is {proven.text}")
         if subjects := ancestry.left_out:
             named = "; ".join(one_line(path_text(each), 60) for each in subjects[:MAX_NAMED])
             self._notices.append(
@@ -271,18 +277,33 @@ class _Publisher:
             self._notices.append(f"These new files look stray: {list_paths(work.strays)}")
         return Push(proven.commit, proven.tree, *made)
 
+    def _refuse_leaks(self, parent: str, tree: str) -> None:
+        secrets, keys = self._environment.secrets, self._environment.models.secrets()
+        if paths := leaking_files(self._git, parent, tree, secrets, keys):
+            listed = "\n".join(map(path_text, paths))
+            raise Unproven(
+                indented("a credential from this machine's variables or .env files is in", listed),
+                "Nothing was pushed. Have the session take it out. If it is no secret, push "
+                f"{self._worktree.branch} with git first.",
+            )
+
     async def _send(self, publication: Publication, push: Push, head: str | None) -> None:
         where, nothing = publication.destination, "0" * len(push.commit)
         remote, url = self._head_remote(where), f"https://{where.head_repository}.git"
-        update = f"{self._ref} {push.commit} refs/heads/{publication.branch} {head or nothing}"
+        ours, theirs = self._worktree.ref, f"refs/heads/{publication.branch}"
+        update = f"{ours} {push.commit} {theirs} {head or nothing}"
         await self._prover.run_push_hook(push.commit, (remote.name, url), update)
         try:
             await asyncio.to_thread(remote.upload_large_files, push.commit)
             await asyncio.to_thread(remote.push, push.commit, publication.branch)
         except GitError as error:
             # The git of a process that was killed may have come first.
-            if not await self._has_arrived(publication, push):
-                raise GitError(self._redact(error.message), "Nothing was pushed.") from None
+            if await self._has_arrived(publication, push):
+                return
+            if await asyncio.to_thread(remote.tip, publication.branch) != head:
+                hint = "Nothing was pushed. Try again, and the commit goes on top of theirs."
+                raise Settled(f"somebody has just pushed to {publication.branch}", hint) from None
+            raise GitError(self._redact(error.message), "Nothing was pushed.") from None
 
     async def _pushed(self, publication: Publication, push: Push) -> Publication:
         pushes = (*publication.pushes, push)

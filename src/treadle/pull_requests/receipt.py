@@ -1,9 +1,7 @@
 """Reads from the log how a session's work was made and proven, and writes that as Markdown."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -11,19 +9,19 @@ from treadle.core import events as ev
 from treadle.core.content import Usage
 from treadle.core.text import counted, dollars, one_line
 from treadle.pull_requests import Push
-from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.questions import verdict_in
+from treadle.settings.acp import is_agent
 from treadle.store import sessions, spend
 from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.transcript import markdown as md
-from treadle.util.redaction import Redactor
 from treadle.work.history import History
 
 # With these, a receipt is under 40,000 bytes in any script.
 MAX_LISTED = 12
 MAX_LINE_CHARS = 160
 FORCED = "no check was run for this push, and protected files were not compared"
+UNCONFINED = "Commands outside the sandbox"
 _TYPES = ("run_started", "settings_changed", "question", "answered", "intent")
 
 
@@ -39,6 +37,8 @@ class Activity(Struct):
     # Each is what the user's answer did, and what it was about.
     approvals: list[tuple[str, str]] = []
     unconfined: list[str] = []
+    # Another agent has no sandbox, and need not report its commands.
+    had_agent: bool = False
 
 
 def read_activity(tx: Tx, session: str) -> Activity:
@@ -49,8 +49,9 @@ def read_activity(tx: Tx, session: str) -> Activity:
         asked: dict[str, ev.Question] = {}
         for record in select_events(tx, each.id, _TYPES, ()):
             match record.event:
-                case ev.RunStarted(settings) | ev.SettingsChanged(settings) if each.id == row.id:
-                    activity.modes.append(settings.grant.mode)
+                case ev.RunStarted(settings) | ev.SettingsChanged(settings):
+                    activity.modes += [settings.grant.mode] * (each.id == row.id)
+                    activity.had_agent |= is_agent(settings.model)
                 case ev.Question(kind="approval") as question:
                     asked[question.id] = question
                 case ev.Answered(id, answer) if id in asked:
@@ -61,23 +62,6 @@ def read_activity(tx: Tx, session: str) -> Activity:
                     if action.command is not None or action.tool == "python":
                         activity.unconfined.append(action.command or str(action))
     return activity
-
-
-def redactor(
-    environment: RunEnvironment, folders: Sequence[Path], home: Path
-) -> Callable[[str], str]:
-    """Returns a function that takes out credentials, and this machine's paths.
-
-    `folders` are the checkouts, whose paths become relative. `home` is Treadle's.
-    """
-    names = {str(home): "$TREADLE_HOME", str(home.resolve()): "$TREADLE_HOME"}
-    for user in (Path.home(), Path(environment.env.get("HOME") or Path.home())):
-        names |= {str(user): "~", str(user.resolve()): "~"}
-    names |= {str(folder): "." for folder in folders}
-    longest_first = sorted(names.keys() - {"/"}, key=len, reverse=True)
-    paths = re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])")
-    secrets = Redactor(environment.clean_text)
-    return lambda text: paths.sub(lambda found: names[found[0]], secrets.text(text))
 
 
 def write_receipt(
@@ -99,6 +83,9 @@ def write_receipt(
     fork = f", since it was forked from {code(activity.origin)}" if activity.origin else ""
     cost = "unknown" if usage.cost_usd is None else dollars(usage.cost_usd).replace("<", "under ")
     modes = ", ".join(dict.fromkeys(activity.modes))
+    unconfined = _section(UNCONFINED, list(map(code, activity.unconfined)))
+    if activity.had_agent:
+        unconfined[0] = f"- {UNCONFINED}: all that another agent ran, which are not listed"
     lines = [
         "",
         "---",
@@ -110,7 +97,7 @@ def write_receipt(
         *forced,
         *_section("Protected files", [code(glob) for glob in terms.protect] if terms else []),
         *_section("Approvals", approvals),
-        *_section("Commands outside the sandbox", list(map(code, activity.unconfined))),
+        *unconfined,
         f"- Mode: {modes}",
         f"- Model: {', '.join(map(code, activity.models[:MAX_LISTED]))}",
         f"- Cost: {cost}, for {usage.tokens:,} tokens{whose}{fork}",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from treadle.core.errors import UsageError
 from treadle.pull_requests import Destination
-from treadle.pull_requests.forge import ForgeRepository, repository_at
+from treadle.pull_requests.forge import ForgeRepository, repository_at, repository_in
 from treadle.workspace.git import Git
 
 # These tell git how to reach a remote and sign in.
@@ -24,19 +24,25 @@ def reaching(git: Git, env: Mapping[str, str]) -> Git:
 class Remote(NamedTuple):
     git: Git
     name: str
-    # It is read where it is pushed to, which `pushurl` can make another repository.
+    # It is read where pushes go, which `pushurl` or `pushInsteadOf` can make another repository.
     for_pushes: bool = False
 
+    def _url(self, *, for_pushes: bool) -> str:
+        """Returns its URL after `insteadOf`, which expands a short form or leads to a mirror."""
+        flags = ["--push"] * for_pushes
+        return self.git.text("remote", "get-url", *flags, "--", self.name, ok=(0, 2))
+
     @property
-    def _push_url(self) -> str:
-        return _setting(self.git, f"remote.{self.name}.pushurl") if self.for_pushes else ""
+    def _address(self) -> str:
+        """What to read it by: its name, unless pushes go elsewhere."""
+        url = self._url(for_pushes=True) if self.for_pushes else ""
+        return url if url and url != self._url(for_pushes=False) else self.name
 
     def repository(self) -> ForgeRepository | None:
         """Finds the forge's repository that its URL names."""
-        written = self._push_url or _setting(self.git, f"remote.{self.name}.url")
-        # This one has been through `insteadOf`, which expands a short form or leads to a mirror.
-        expanded = self.git.text("ls-remote", "--get-url", "--", written)
-        return repository_at(expanded) or repository_at(written)
+        written = _setting(self.git, f"remote.{self.name}.pushurl") if self.for_pushes else ""
+        written = written or _setting(self.git, f"remote.{self.name}.url")
+        return repository_at(self._url(for_pushes=self.for_pushes)) or repository_at(written)
 
     def default_branch(self) -> str | None:
         for line in self._ask("ls-remote", "--symref", "--", self.name, "HEAD").splitlines():
@@ -47,7 +53,7 @@ class Remote(NamedTuple):
     def tip(self, branch: str) -> str | None:
         """Returns the commit of a branch, with its objects fetched. None if there is no branch."""
         ref = f"refs/heads/{branch}"
-        listed = self._ask("ls-remote", "--", self._push_url or self.name, ref).splitlines()
+        listed = self._ask("ls-remote", "--", self._address, ref).splitlines()
         commit = next((line.split()[0] for line in listed if line.split()[1] == ref), None)
         if commit and not self.git.commit_id(commit):
             self.fetch(ref)
@@ -56,7 +62,7 @@ class Remote(NamedTuple):
     def fetch(self, refspec: str) -> None:
         """Fetches just that, and moves no remote-tracking branch."""
         flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--refmap=")
-        self._ask("fetch", *flags, "--", self._push_url or self.name, refspec)
+        self._ask("fetch", *flags, "--", self._address, refspec)
 
     def push(self, commit: str, branch: str) -> None:
         """Moves a branch forward. It fails if that would drop a commit."""
@@ -112,11 +118,11 @@ def choose_destination(git: Git, base: str | None) -> tuple[Destination, list[st
 
 
 def _repository(remote: Remote) -> ForgeRepository:
-    if found := remote.repository():
+    if found := remote.repository() or repository_in(remote.git.env):
         return found
     raise UsageError(
         f"the URL of the remote {remote.name} names no repository on GitHub",
-        "Give it one such as https://HOST/OWNER/NAME, with `git remote set-url`.",
+        "Give it one such as https://HOST/OWNER/NAME, with `git remote set-url`, or set GH_REPO.",
     )
 
 

@@ -93,6 +93,27 @@ async def test_a_changed_workflow_is_not_pushed(forge, cook, fire, model):
 
 
 @pytest.mark.slow
+async def test_a_description_mentions_nobody_and_has_no_path(forge, cook, fire, model, project):
+    await cook("ci-sweeper")
+    answer = f"Mended {project}/answer for @org/team ![x](http://x.localhost)"
+    model.script(bash("echo 42 > answer"), say(answer))
+    assert (await fire()).outcome == "completed"
+    (pull,) = forge.pulls
+    assert pull["body"] == r"Mended ./answer for @&#8203;org/team !\[x\](http://x.localhost)"
+
+
+@pytest.mark.slow
+async def test_a_copy_of_a_secret_is_not_pushed(forge, cook, fire, model, project):
+    (project / ".git/info").mkdir(exist_ok=True)
+    (project / ".git/info/exclude").write_text(".env\n")
+    (project / ".env").write_text("PAYMENT_KEY=q8Zr4Tn0Lw7Vx2Kd9Hs5Bj3M\n")
+    await cook("ci-sweeper")
+    model.script(bash("cat .env >> answer"), say("done"))
+    assert "answer holds a credential" in (await fire()).text
+    assert git(forge.remote, "branch", "--format=%(refname:short)") == "main"
+
+
+@pytest.mark.slow
 async def test_work_whose_runs_keep_failing_is_left(forge, cook, fire, model):
     await cook("ci-sweeper", level="report")
     model.script(*[fail(400)] * MAX_ATTEMPTS)

@@ -17,7 +17,10 @@ from treadle.loops.recipes.origin import Origin
 from treadle.loops.recipes.plan import RecipePlan
 from treadle.loops.recipes.scratch import scratch_of, shell
 from treadle.loops.recipes.sources import SOURCES, SourceContext, WorkItem
+from treadle.pull_requests.description import MAX_TITLE_CHARS, harmless, title_of
 from treadle.pull_requests.forge import automation_among
+from treadle.pull_requests.leaks import leaking_files, redactor
+from treadle.runtime.secrets import Secrets
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.commits import commit_all
@@ -27,8 +30,6 @@ from treadle.worktrees.feature import worktree_for
 # Work whose runs end badly this often is left, until it changes.
 MAX_ATTEMPTS = 3
 MAX_BRIEF_BYTES = MAX_OUTPUT_BYTES - 1000
-MAX_TITLE_CHARS = 200
-MAX_BODY_CHARS = 60_000
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
@@ -49,6 +50,7 @@ class FixedCommands:
 
     def __init__(self, plan: RecipePlan, top: Path) -> None:
         self._plan, self._origin, self._ledger = plan, Origin(top), Ledger(plan, top)
+        self._secrets = Secrets(os.environ, [top])
 
     def fetch(self, given: FiringInput) -> str:
         """Chooses one piece of work, and returns what the run is given of it."""
@@ -100,12 +102,17 @@ class FixedCommands:
             raise UsageError("no work was fetched for this run", "Add the recipe again.")
         if entry.state == "begun":
             commit = "" if self._plan.level == "report" else self._commit(entry, given)
-            body = given.answer[:MAX_BODY_CHARS]
+            body = self._description(given) if commit else ""
             entry = replace(entry, state="ready", commit=commit, body=body)
         if not entry.commit:
             self._ledger.record(replace(entry, state="done", body=""))
             return "There is nothing to publish."
         return self._publish(entry)
+
+    def _description(self, given: FiringInput) -> str:
+        home = Path(self._plan.home)
+        folders = [worktree_for(home, given.session).path, self._origin.git.folder]
+        return harmless(redactor(self._secrets.apply, os.environ, folders, home)(given.answer))
 
     def _commit(self, entry: LedgerEntry, given: FiringInput) -> str:
         """Makes one commit on the base, so that no history of the run's choosing is pushed."""
@@ -124,7 +131,9 @@ class FixedCommands:
             self._refuse(entry, f"the forge would run {risky[0]} unreviewed", worktree.branch)
         if not changed:
             return ""
-        return git.text("commit-tree", tree, "-p", entry.base, input=entry.title.encode())
+        if leaking := leaking_files(git, entry.base, tree, self._secrets):
+            self._refuse(entry, f"{leaking[0]} holds a credential of yours", worktree.branch)
+        return git.text("commit-tree", tree, "-p", entry.base, input=title_of(entry.title).encode())
 
     def _refuse(self, entry: LedgerEntry, reason: str, branch: str) -> None:
         self._ledger.record(replace(entry, state="done"))
@@ -134,7 +143,8 @@ class FixedCommands:
         """Opens the pull request. The entry is recorded first, for the next firing to finish."""
         self._ledger.record(entry)
         branch = self._plan.branches + entry.key
-        url = self._origin.propose(entry.commit, branch, entry.branch, entry.title, entry.body)
+        title = title_of(entry.title)
+        url = self._origin.propose(entry.commit, branch, entry.branch, title, entry.body)
         self._ledger.record(replace(entry, state="done", body=""))
         return url
 

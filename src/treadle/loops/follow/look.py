@@ -1,4 +1,4 @@
-"""The loop that follows a session's pull request, and gives the session what is new there.
+"""A firing of the loop that follows a pull request.
 
 Each firing looks at the pull request, and does the first thing that is due: it ends the loop,
 pushes a fix, or starts a round. A round is a run, and what it was given is noted in the commit that
@@ -6,9 +6,10 @@ starts it, so nothing is given twice.
 """
 
 import asyncio
-import re
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -18,111 +19,46 @@ from treadle.core.events import Message
 from treadle.core.grant import Ceiling, RunSettings
 from treadle.core.mail import Say
 from treadle.core.text import counted, dollars, one_line
-from treadle.jobs.sandbox.detection import Missing
-from treadle.loops import briefing, findings, operations, queue, tables
-from treadle.loops.definition import FOLLOWS, FORGE_VARIABLES, Loop, decode_loop
+from treadle.goals.protection import BASELINE, Baseline, differences
+from treadle.loops import briefing, findings, queue, tables
+from treadle.loops.definition import FORGE_VARIABLES, Loop
+from treadle.loops.follow import Allowance
+from treadle.loops.follow.setup import refuse_unless_followable, resolve_alerts
 from treadle.loops.recipes.build_loop import credential_denials
-from treadle.loops.schedule import Every
 from treadle.loops.tables import Firing
 from treadle.pull_requests import PUBLICATION, SEEN, Publication, records
 from treadle.pull_requests.commits import advance_branch, merge_of_others
-from treadle.pull_requests.feedback import Feedback, read_feedback
+from treadle.pull_requests.feedback import Feedback, Item, read_feedback
 from treadle.pull_requests.forge import ForgeError, is_outage
-from treadle.pull_requests.publish import Published, Request, forge_of, own_branch, publish
+from treadle.pull_requests.publish import Request, forge_of, own_branch, publish
 from treadle.pull_requests.remotes import Remote, reaching
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.outages import ALERT_SECONDS
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.variables import path_of_loop, save
-from treadle.sandbox.availability import Sandboxes
-from treadle.sessions import lease, start, variables
+from treadle.runtime.variables import path_of_loop
+from treadle.sessions import lease, start, steer, variables
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.store import log, sessions, spend
 from treadle.store.database import Tx
-from treadle.store.findings import latest, new_alert, select
-from treadle.store.sessions import TEAM, SessionRow
-from treadle.util.files import digest
+from treadle.store.findings import latest, new_alert
+from treadle.store.sessions import SessionRow
 from treadle.util.redaction import Redactor
 from treadle.work.history import read_history
+from treadle.work.merging.evidence import read_evidence
+from treadle.work.merging.refusals import Unproven
 from treadle.work.merging.trial import as_options
 from treadle.work.state import Work, describe_work
 from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees.merging import Conflict
 
-EVERY_SECONDS = 120
 MAX_FIRINGS_READ = 5000
-MAX_ROUNDS = 10
-MAX_COST_USD = 10.0
 # What does not fit waits for the next round.
 MAX_NEWS_CHARS = 60_000
 OUTAGE = "GitHub is out of reach"
-# The label that holds the time from which rounds and spending count.
-SINCE = "since"
-
-
-async def refuse_unless_followable(
-    runtime: Runtime, row: SessionRow, environment: RunEnvironment
-) -> None:
-    """Refuses a session that could not be given a round, or whose commands could read the token."""
-    if row.parent or row.kind == TEAM or row.fleet:
-        hint = "Leave out --follow."
-        raise UsageError("a child, a team's task or a run on the fleet cannot be followed", hint)
-    found = await runtime.shared(Sandboxes).find()
-    if isinstance(found, Missing) or not environment.config.sandbox.enabled:
-        raise UsageError(
-            "--follow needs the sandbox, which keeps GitHub's token from the model's commands",
-            "`treadle doctor` says how to get it.",
-        )
-
-
-async def begin_following(
-    runtime: Runtime, row: SessionRow, environment: RunEnvironment, published: Published
-) -> Published:
-    """Adds the loop, or gives the one that is there new rounds and these variables."""
-    from treadle.daemon.client import ensure_daemon, offer_environment
-
-    words = re.sub(r"[^a-z0-9._-]+", "-", row.id.lower())
-    name = f"pr-{words}" if words == row.id and len(words) < 40 else f"pr-{digest(row.id, 12)}"
-    labels = {FOLLOWS: published.url, SINCE: repr(time.time())}
-    caller = CallerResources(env=environment.env)
-    if await runtime.db.read(_follows, name, row.id):
-        before = await operations.definition_of(runtime, name)
-        await operations.edit(runtime, replace(before, labels=labels), caller)
-        record = replace(await variables.capture(environment), loop=name)
-        await asyncio.to_thread(save, path_of_loop(runtime.home, name), record)
-        await operations.resume(runtime, name)
-        await runtime.db.write(_resolve_alerts, name)
-    else:
-        loop = Loop(
-            name=name,
-            prompt=briefing.template("follow"),
-            cwd=row.settings.project,
-            trigger=Every(EVERY_SECONDS),
-            session=row.id,
-            labels=labels,
-        )
-        await operations.add(runtime, loop, caller)
-    await ensure_daemon(runtime.home, environment.env)
-    await offer_environment(runtime)
-    said = [f"The loop {name} follows it, for {MAX_ROUNDS} rounds or ${MAX_COST_USD:g}."]
-    terms = (await runtime.db.read(read_history, row.id)).terms
-    if not (terms and (terms.until or terms.goal)):
-        said.append("The session has no check, so each fix waits for you in the inbox.")
-    return replace(published, loop=name, notices=[*published.notices, *said])
-
-
-def _follows(tx: Tx, name: str, session: str) -> bool:
-    loop = decode_loop(row) if (row := tables.get_loop(tx, name)) else None
-    return bool(loop and FOLLOWS in loop.labels and loop.session == session)
-
-
-def _resolve_alerts(tx: Tx, loop: str, prefix: str = "") -> None:
-    for alert in select(tx, "WHERE loop = ? AND kind = 'alert' AND state = 'open'", loop):
-        if alert.key.startswith(prefix):
-            findings.settle(tx, alert.id, "resolved", "")
+IN_USE = "the session is in use"
 
 
 async def advance(
@@ -131,7 +67,7 @@ async def advance(
     """Takes a firing to its run. A string says why it has none."""
     row = await runtime.db.read(sessions.find, loop.session or "")
     if row.held or not row.finished:
-        return "the session is in use"
+        return IN_USE
     environment = await variables.for_new_run(runtime, working_directory(loop.cwd), caller, None)
     if not (publication := await runtime.db.read(records.read_publication, row.id)):
         raise UsageError(f"session {row.id} has no pull request", f"Run `treadle pr {row.id}`.")
@@ -139,7 +75,9 @@ async def advance(
     try:
         outcome = await look.act()
     except SessionBusy:
-        return "the session is in use"
+        return IN_USE
+    except Settled as error:
+        return error.message
     except UsageError as error:
         if not is_outage(error):
             raise
@@ -148,8 +86,24 @@ async def advance(
             text = f"{OUTAGE}, and the loop keeps trying: {error.message}"
             await look.tell(f"{OUTAGE} {began:.0f}", text)
         return environment.clean_text(f"{OUTAGE}: {error.message}")
-    await runtime.db.write(_resolve_alerts, loop.name, OUTAGE)
+    await runtime.db.write(resolve_alerts, loop.name, OUTAGE)
     return outcome
+
+
+async def stop_round_if_closed(runtime: Runtime, loop: Loop, caller: CallerResources) -> None:
+    """Stops a parked round whose pull request has closed, so that the next firing ends the loop."""
+    row = await runtime.db.read(sessions.find, loop.session or "")
+    publication = await runtime.db.read(records.read_publication, row.id)
+    if row.held or row.finished or not (publication and _is_round(row, loop)):
+        return
+    environment = await variables.for_new_run(runtime, working_directory(loop.cwd), caller, None)
+    forge = forge_of(publication.destination, environment)
+    if (await asyncio.to_thread(forge.get, f"pulls/{publication.number}"))["state"] == "closed":
+        await steer.stop(runtime, row.id, run=row.run)
+
+
+def _is_round(row: SessionRow, loop: Loop) -> bool:
+    return spend.loop_of(row.settings.budget) == loop.name
 
 
 def _outage_began(tx: Tx, firing: Firing) -> float:
@@ -187,20 +141,22 @@ class _Look(NamedTuple):
         # `gc` removes a branch whose commits the user has in another.
         last, is_pushed = publication.pushes[-1], not work.tree or publication.has(work.tree)
         # The latest run is a round, which has come since the last push and still stands.
-        is_round = spend.loop_of(row.settings.budget) == self.loop.name
-        is_ours = is_round and row.run > last.run and not work.undone
+        is_ours = _is_round(row, self.loop) and row.run > last.run and not work.undone
+        seen, refusals = await runtime.db.read(records.read_seen, row.id), []
         if is_pushed and publication.described == last.commit:
-            await runtime.db.write(_resolve_alerts, self.loop.name, "unpushed")
-        elif (is_pushed or is_ours) and (pushed := await self._push(work)):
-            return pushed
+            await runtime.db.write(resolve_alerts, self.loop.name, "unpushed")
+        elif (is_pushed or is_ours) and (pushed := await self._push(work, seen)):
+            if isinstance(pushed, str):
+                return pushed
+            refusals.append(pushed)
         if is_pushed and is_ours and row.status == "completed":
             await self.tell(
                 f"answer {row.run}", f"The session changed nothing, and says: {row.text}"
             )
-        seen = await runtime.db.read(records.read_seen, row.id)
-        feedback = await asyncio.to_thread(read_feedback, forge, pull, seen)
+        earlier = {push.commit for push in publication.pushes} - {last.commit}
+        feedback = await asyncio.to_thread(read_feedback, forge, pull, seen, earlier)
         await self._pass_over(feedback)
-        if not feedback.items:
+        if not (items := [*refusals, *feedback.items]):
             return "nothing is new"
         if not (is_pushed or is_ours):
             return await self.tell(
@@ -208,7 +164,7 @@ class _Look(NamedTuple):
                 "There is news, which waits since the session has work of yours that is not "
                 f"pushed. `treadle pr {row.id}` pushes it.",
             )
-        return await self._start_round(feedback)
+        return await self._start_round(items, is_pushed=is_pushed)
 
     async def tell(self, key: str, text: str) -> str:
         """Files an alert, once for each key, and returns its text."""
@@ -230,7 +186,7 @@ class _Look(NamedTuple):
 
         def finish(tx: Tx) -> None:
             lease.append(tx, self.row.id, note or SEEN.event([], said))
-            _resolve_alerts(tx, name)
+            resolve_alerts(tx, name)
             queue.end_firing(tx, self.firing.id, "quiet", said, time.time())
             tables.delete_loop(tx, name)
             path_of_loop(runtime.home, name).unlink(missing_ok=True)
@@ -238,30 +194,38 @@ class _Look(NamedTuple):
         await runtime.db.write(finish)
         return said
 
-    async def _push(self, work: Work) -> str:
-        """Pushes a verified fix. If it cannot, it tells the inbox, and returns ""."""
+    async def _push(self, work: Work, seen: Container[str]) -> str | Item | None:
+        """Pushes a verified fix, and says so.
+
+        A refusal that the session can mend is returned as news, once for each tree. The inbox is
+        told of any other.
+        """
         id, key = self.row.id, f"unpushed {work.tree[:12]} {self.row.run}"
         if await self.runtime.db.read(_was_told, self.loop.name, key):
-            return ""
+            return None
         reason = f"it is {work.text}"
         is_pushed = self.publication.has(work.tree)
         if is_pushed or (work.state == "verified" and work.run_status == "completed"):
             request = Request(expect=work.version, unreviewed=True)
             try:
-                return str(await publish(self.runtime, id, self.environment, request))
+                done = await publish(self.runtime, id, self.environment, request)
+                return "\n".join([str(done), *done.notices])
             except (SessionBusy, Settled, ForgeError):
                 raise
             except TreadleError as error:
                 # A check's own output may speak of a connection.
                 if isinstance(error, GitError) and is_outage(error):
                     raise
-                reason = error.message
+                reason, refusal = error.message, f"refusal:{work.tree}"
+                is_news = isinstance(error, Unproven) and refusal not in seen
+                if is_news and (await self.runtime.db.read(_used, self.loop)).left:
+                    return Item(refusal, "Why your last change was not pushed", lambda: reason)
         elif self.row.status == "failed" and self.row.detached:
             # The inbox has the run's own alert.
-            return ""
+            return None
         how = f"`treadle diff {id}` shows the work, and `treadle pr {id}` pushes it."
         await self.tell(key, f"A fix was not pushed: {reason}\n{how}")
-        return ""
+        return None
 
     async def _pass_over(self, feedback: Feedback) -> None:
         for key, name in feedback.unknown.items():
@@ -275,39 +239,55 @@ class _Look(NamedTuple):
             said = f"passed over {counted(len(others), 'comment')} by {names}: no write access"
             await self.runtime.db.write(lease.append, self.row.id, SEEN.event([*others], said))
 
-    async def _start_round(self, feedback: Feedback) -> Driver | str:
+    async def _start_round(self, items: list[Item], *, is_pushed: bool) -> Driver | str:
         runtime, loop, id = self.runtime, self.loop, self.row.id
-        rounds, spent = await runtime.db.read(_used, loop)
-        if rounds >= MAX_ROUNDS or spent >= MAX_COST_USD:
+        if not (used := await runtime.db.read(_used, loop)).left:
             return await self.tell(
-                f"limit {loop.labels[SINCE]}",
-                f"There is news, and the loop has had {counted(rounds, 'round')} and spent "
-                f"{dollars(spent)}. `treadle pr {id} --follow` allows as much again.",
+                f"limit {Allowance.of(loop).since!r}",
+                f"There is news, and the loop has had {counted(used.rounds, 'round')} and spent "
+                f"{dollars(used.spent)}. `treadle pr {id} --follow` allows more.",
             )
-        await refuse_unless_followable(runtime, self.row, self.environment)
-        given, news = await asyncio.to_thread(self._quoted, feedback)
+        options = await self._options()
+        model = options.get("model") or self.row.settings.model
+        await refuse_unless_followable(runtime, self.row, self.environment, str(model))
+        given, news = await asyncio.to_thread(self._quoted, items)
+        baseline = None if is_pushed else await self._broken_baseline()
         try:
-            await self._take_in()
+            # Others' changes to protected files would be taken for the session's.
+            if not baseline:
+                await self._take_in()
         except Conflict as conflict:
             return await self.tell(f"conflict {self.row.run}", str(conflict))
-        run = await start.draft(
-            runtime, Message(loop.prompt), id, None, await self._options(), self.caller
-        )
-        settings = _confined(run.settings, loop, self.environment.env, MAX_COST_USD - spent)
-        note = SEEN.event(given, f"round {rounds + 1} of {self.publication.url}")
+        run = await start.draft(runtime, Message(loop.prompt), id, None, options, self.caller)
+        settings = _confined(run.settings, loop, self.environment.env, used.left)
+        notes = [SEEN.event(given, f"round {used.rounds + 1} of {self.publication.url}")]
+        if baseline:
+            notes.append(BASELINE.event(replace(baseline, run=self.firing.budget)))
 
         def record(tx: Tx) -> None:
             now = tables.get_firing(tx, self.firing.id)
             if now is None or now.outcome != "checking":
                 raise Settled(f"the firing of {loop.name} was called off")
             self._require_unchanged(tx)
-            lease.append(tx, id, note)
+            for note in notes:
+                lease.append(tx, id, note)
             tables.update_firing(tx, self.firing.id, outcome="running", session=id, data="")
 
         # It is not the user who speaks, so no site that it names counts as one of their choosing.
         mail = [Say(news, source="runtime")]
         run = run._replace(settings=replace(settings, budget=self.firing.budget), mail=mail)
         return await start.begin(runtime, run, also=record)
+
+    async def _broken_baseline(self) -> Baseline | None:
+        """Returns the last round's baseline, if that round has left protected files changed.
+
+        A new run would take them as it finds them, and so pass with them.
+        """
+        baseline = (await self.runtime.db.read(read_evidence, self.row)).baseline
+        if not baseline or self.row.status == "completed":
+            return None
+        folders = Path(self.row.settings.cwd), baseline, Path(os.devnull)
+        return baseline if await asyncio.to_thread(differences, *folders) else None
 
     def _require_unchanged(self, tx: Tx) -> None:
         now = sessions.find(tx, self.row.id)
@@ -316,10 +296,10 @@ class _Look(NamedTuple):
         if now.held or not (now.finished and is_same):
             raise SessionBusy(f"session {now.id} is in use")
 
-    def _quoted(self, feedback: Feedback) -> tuple[list[str], str]:
+    def _quoted(self, items: list[Item]) -> tuple[list[str], str]:
         """Returns the keys of as many items as fit in one round, and their text."""
         redactor, parts = Redactor(self.environment.clean_text), dict[str, str]()
-        for item in feedback.items:
+        for item in items:
             if sum(map(len, parts.values())) > MAX_NEWS_CHARS:
                 break
             parts[item.key] = briefing.as_data(item.heading, redactor.text(item.text()))
@@ -362,11 +342,20 @@ def _was_told(tx: Tx, loop: str, key: str) -> bool:
     return before is not None and before.state != "resolved"
 
 
-def _used(tx: Tx, loop: Loop) -> tuple[int, float]:
+class _Used(NamedTuple):
+    rounds: int
+    spent: float
+    # The dollars that a further round may spend. With no round left, none.
+    left: float
+
+
+def _used(tx: Tx, loop: Loop) -> _Used:
     """Counts the rounds since the user last asked to follow, and what they are known to cost."""
-    clauses = "WHERE loop = ? AND session IS NOT NULL AND at >= ?"
-    rounds = tables.select_firings(tx, clauses, loop.name, float(loop.labels[SINCE]))
-    return len(rounds), sum(spend.known_cost(tx, each.budget) for each in rounds)
+    allowed, clauses = Allowance.of(loop), "WHERE loop = ? AND session IS NOT NULL AND at >= ?"
+    rounds = tables.select_firings(tx, clauses, loop.name, allowed.since)
+    spent = sum(spend.known_cost(tx, each.budget) for each in rounds)
+    left = max(allowed.max_cost - spent, 0) if len(rounds) < allowed.max_rounds else 0
+    return _Used(len(rounds), spent, left)
 
 
 def _confined(usual: RunSettings, loop: Loop, env: Mapping[str, str], left: float) -> RunSettings:
