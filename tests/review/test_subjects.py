@@ -135,6 +135,19 @@ def test_pages_add_up_to_the_text(text, chars):
     assert max(map(len, pages)) <= chars
 
 
+async def test_keys_that_lie_about_are_not_sent_with_the_diff(repo, review, model):
+    def key(word):
+        return f"-----BEGIN PRIVATE KEY-----\n{word * 12}\n-----END PRIVATE KEY-----\n"
+
+    commit(repo, {"old.pem": key("CLOSED1"), ".env.prod": "API_KEY=CLOSED2-an-earlier-key\n"})
+    (repo / "old.pem").unlink()
+    (repo / ".env.prod").rename(repo / "prod.txt")
+    write(repo, {"id_ed25519": key("CLOSED3"), ".netrc": "machine a login b password CLOSED4\n"})
+    model.script(submit())
+    await review()
+    assert "CLOSED" not in sent(model) and "+-----BEGIN PRIVATE KEY-----[redacted]" in sent(model)
+
+
 @pytest.mark.slow
 async def test_secrets_and_denied_files_stay_out(repo, review, model, configure):
     deny = f'deny = ["read({repo}/private/**)", "read(*.pem)"], ask = ["read(notes.txt)"]'

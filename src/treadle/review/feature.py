@@ -28,6 +28,7 @@ from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
+from treadle.util.redaction import Redactor
 from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees.working_copy import WorkingCopy
 from treadle.worktrees.feature import WorktreeFeature, list_paths, worktree_for
@@ -128,8 +129,10 @@ class Reviewing(WorktreeFeature):
         whole = await asyncio.to_thread(describe_change, git, self._subject)
         # A page takes about a quarter of a small window.
         chars = min(PAGE_CHARS, session.state.settings.context_window or PAGE_CHARS)
-        # It is masked whole, since a cut could part a secret in two.
-        return pages_of(session.environment.clean_text(whole), chars)
+        # It is masked whole, since a cut could part a secret in two. Nobody chose these files to
+        # be read, so what only looks like a key goes too.
+        redactor = Redactor(session.environment.clean_text)
+        return pages_of(await asyncio.to_thread(redactor.text, whole), chars)
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         """Keeps the user's files safe whatever mode the session is given later."""

@@ -14,6 +14,7 @@ from treadle.workspace.git import Git
 PAGE_CHARS = 40_000
 # Only the secrets of a file's present version are known, and so can be masked.
 MAY_HOLD_SECRETS = "not in the diff, since it may hold secrets: read the file"
+SECRET_FILES = (*PROJECT_FILES, ".netrc", ".pgpass", ".pypirc")
 
 
 def describe_change(git: Git, subject: Subject) -> str:
@@ -39,7 +40,7 @@ def path_line(path: str) -> str:
 
 
 def _may_hold_secrets(path: str) -> bool:
-    return is_env_file(path) or any(f"/{path}".endswith(f"/{name}") for name in PROJECT_FILES)
+    return is_env_file(path) or any(f"/{path}".endswith(f"/{name}") for name in SECRET_FILES)
 
 
 def _patch(git: Git, old: str, new: str) -> str:
