@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
+from tests.review.support import submit
 from tests.work.merges import sandboxed, script, subjects
 from tests.workspace.support import commit, git
-from treadle.testing import bash, say
+from treadle.testing import bash, call, say
 
 pytestmark = [pytest.mark.slow, sandboxed]
 AT_TERMINAL = "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) >> 8)"
@@ -55,3 +56,37 @@ def test_ctrl_c_during_the_checks_changes_nothing(agent, model, project, home):
     assert merging.code == 130 and agent.read("a") == "1\n"
     assert not list(home.glob("*/merge-trial*")) and "trial" not in git(project, "branch")
     assert "forced: no check was run" in agent.cli("merge", "--force").err
+
+
+def test_a_review_does_not_become_the_session_to_merge(agent, model, project):
+    commit(project, {"a": "1\n"})
+    model.script(bash("echo 2 > a; touch a.orig"), say("Raise it"))
+    model.script(submit(), when="Review the work")
+    agent.run("go", "--worktree", "--mode", "auto")
+    assert agent.cli("review", "s", "--model", model.name, "--base-url", model.url).code == 0
+    assert "changed a" in agent.cli("diff", "--names").out
+    merged = agent.cli("merge")
+    assert merged.code == 0 and agent.read("a") == "2\n"
+    assert "these new files look stray: a.orig" in merged.err
+
+
+def test_discarded_work_stays_so_everywhere_when_its_merge_is_refused(broken, agent):
+    agent.cli("discard")
+    assert agent.cli("merge").code == 1
+    assert "discarded" in agent.cli("sessions").out and "discarded" in agent.cli("diff").err
+
+
+def test_no_merge_is_suggested_for_a_run_that_failed(agent, model, project):
+    commit(project, {"a": "1\n"})
+    model.script(bash("echo 2 > a"), call("give_up", reason="Too hard"))
+    agent.run("go", "--worktree", "--mode", "auto", "--until", "false")
+    shown = agent.cli("show", "s").out
+    assert "the work is on the branch treadle/s\n" in shown and "treadle merge" not in shown
+
+
+def test_show_gives_the_state_once(agent, model, project):
+    commit(project, {"a": "1\n"})
+    model.script(bash("echo 2 > a"), say("Raise it"), bash("echo 3 > a"), say("Again"))
+    agent.run("go", "--worktree", "--mode", "auto", "--until", "true")
+    agent.run("again", "--mode", "auto")
+    assert agent.cli("show", "s").out.count("the work is unchecked") == 1

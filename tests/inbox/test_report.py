@@ -6,7 +6,7 @@ import treadle
 from tests.frozen.tour import PRICE
 from tests.workspace.support import commit, git
 from treadle.inbox.report import report
-from treadle.store import sessions
+from treadle.store import alerts, sessions
 from treadle.testing import bash, call, fail, say
 from treadle.work import ChangeSize
 
@@ -130,3 +130,35 @@ async def test_a_log_that_has_not_grown_is_not_read_again(run, model, runner, mo
     before = await completed(runner)
     monkeypatch.delattr("treadle.inbox.runs.select_events")
     assert await completed(runner) == before
+
+
+@pytest.mark.slow
+async def test_an_entry_has_the_answer_and_why_to_look_before_merging(run, model, project, runner):
+    commit(project, {"a": "1\n"})
+    model.script(bash("echo 2 > a; touch a.orig"), say("Raised.\n\n```commit\nRaise a\n```"))
+    await run(worktree=True, mode="auto")
+    commit(project, {"a": "3\n"})
+    first, _, *rest = (await report(runner._runtime, 0)).sections()["Completed, with no check"]
+    assert first.endswith(" · Raised.")
+    assert rest == [
+        "  a merge would conflict in: a",
+        "  new, and perhaps stray: a.orig",
+        "  next: treadle diff s",
+    ]
+    await runner.session("s").discard()
+    assert (await completed(runner))[0].cautions == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("discards", [True, False])
+async def test_a_failure_waits_no_longer_once_its_work_is_settled(
+    run, model, project, runner, discards
+):
+    commit(project, {"a": "1\n"})
+    model.script(bash("echo 2 > a"), call("give_up", reason="Too hard"))
+    assert (await run(worktree=True, mode="auto", until="false")).status == "failed"
+    await runner._runtime.db.write(alerts.file, "s", "failed", "The run has failed")
+    assert len((await report(runner._runtime, 0)).waiting) == 1
+    session = runner.session("s")
+    await (session.discard() if discards else session.merge(force=True))
+    assert (await report(runner._runtime, 0)).waiting == []

@@ -104,6 +104,8 @@ async def test_what_cannot_be_reviewed_is_refused(repo, review, tmp_path, model)
     for options, words in (
         ({"base": "nowhere"}, "names no commit"),
         ({"commit": "--all"}, "names no commit"),
+        ({"commit": "main..HEAD"}, "is a range"),
+        ({"base": "main...HEAD"}, "is a range"),
         ({"commit": ""}, "names no commit"),
         ({"base": "main", "commit": "HEAD"}, "only one"),
         ({"of": "nobody"}, "nobody"),

@@ -35,5 +35,5 @@ async def test_a_conflict_is_offered_back_and_then_merged(user, model, project):
     assert "Handed back" in (await user.type("/merge")).text
     await user.settled()
     said = (await user.type("/merge Make it five")).text
-    assert "into main" in said and "never had a check" in said
+    assert "into main" in said and "has no check" in said
     assert git(project, "log", "-1", "--format=%s") == "Make it five"

@@ -40,6 +40,7 @@ class Team:
         # By a phrase in the planner's latest message, and by a worker's step.
         self.orders = {}
         self.work = {}
+        self.report = "The report."
         self.review = lambda request: call("verdict", passed=True)
         model.respond(self._reply)
 
@@ -61,7 +62,7 @@ class Team:
         if request.step == 0:
             return plan(*self.steps)
         if told and "closing report" in request.last:
-            return say("The report.")
+            return say(self.report)
         orders = (turn for phrase, turn in self.orders.items() if told and phrase in request.last)
         return next(orders, say("Over to you."))
 

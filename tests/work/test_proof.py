@@ -147,7 +147,7 @@ async def test_a_failed_run_is_refused_and_unchecked_work_says_so(night, run, mo
     await night.refused(Unproven, "(?s)the last run failed.*it cannot be done")
     await night.hands_back("echo 3 > a")
     merged = await night.session.merge()
-    assert (merged.proof, merged.text) == ("unchecked", "unchecked: the session never had a check")
+    assert (merged.proof, merged.text) == ("unchecked", "unchecked: the session has no check")
 
 
 @slow
@@ -387,3 +387,14 @@ async def test_discarded_work_is_deleted_unasked_but_not_the_results_beside_it(n
     assert (await delete.plan(runtime, "s")).unmerged == []
     await night.does("echo 3 > a")
     assert "unmerged commits" in (await delete.plan(runtime, "s")).loss
+
+
+@slow
+async def test_a_team_lands_under_the_message_of_its_closing_report(night, runner, model, project):
+    team = Team(model)
+    team.steps, team.report = [step("one"), step("two")], "Both.\n\n```commit\nAdd two files\n```"
+    usual = {"cwd": project, "model": model.name, "base_url": model.url, "session": "s"}
+    assert (await (await runner.start_team("build", **usual)).wait()).status == "completed"
+    assert "marked `commit`" in team.briefings()[-1]
+    await night.session.merge(squash=True)
+    assert git(project, "log", "-1", "--format=%B") == "Add two files"

@@ -153,7 +153,8 @@ def _recovered(paths: list[Path], as_json: bool) -> None:
 
 
 async def chosen(runtime: Runtime, session: str | None) -> str:
-    return await queries.latest(runtime, ".") if session is None else session
+    """Gives the session whose work is meant. A review has none, so it is never the latest."""
+    return await queries.latest(runtime, ".", reviews=False) if session is None else session
 
 
 def tell_list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -> None:

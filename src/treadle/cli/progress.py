@@ -52,6 +52,7 @@ class Progress:
         self._outcome: entries.RunOutcome | None = None
         # The root's latest words, all of which are on the screen.
         self.last_text = ""
+        self.last_line = ""
 
     def draw(self, record: Record) -> None:
         for entry in self._projection.add(record):
@@ -124,6 +125,7 @@ class Progress:
         child = session.removeprefix(self._root)[1:]
         text = plain(f"  [{child}] {text}" if child else text)
         self._end_line()
+        self.last_line = text
         self._write((click.style(text, fg, **style) if self._colour else text) + "\n")
 
     def question(self, question: Question, session: str = "") -> None:

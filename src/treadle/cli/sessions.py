@@ -109,7 +109,8 @@ async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> N
     if not as_json:
         # The lines above have said where a log is damaged.
         with suppress(SessionDamaged):
-            if (work := await Session(runtime, id).work()).state != "empty":
+            work = await Session(runtime, id).work()
+            if work.state != "empty" and str(work) != progress.last_line:
                 progress.line(str(work))
         progress.closing(await Session(runtime, id).result())
 

@@ -60,7 +60,9 @@ async def roots(
     return await runtime.db.read(sessions.roots, cwd, limit, skip)
 
 
-async def latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = False) -> str:
+async def latest(
+    runtime: Runtime, directory: str, *, prefer_unfinished: bool = False, reviews: bool = True
+) -> str:
     """Finds the session that the user last worked in here, whatever has run by itself since.
 
     For a resume, an unfinished run that nobody holds comes first, whoever began it.
@@ -69,6 +71,7 @@ async def latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = 
 
     def choose(tx: Tx) -> list[SessionRow]:
         rows = sessions.roots(tx, str(cwd))
+        rows = [row for row in rows if reviews or row.kind != sessions.REVIEW]
         used = {row.id: _last_used(tx, row) for row in rows}
         rows.sort(key=lambda row: used[row.id], reverse=True)
         if not prefer_unfinished:

@@ -17,7 +17,7 @@ from treadle.store.sessions import SessionRow
 from treadle.work import ChangeSize, WorkState
 from treadle.work.marks import read_marks
 from treadle.work.state import Work, describe_work
-from treadle.worktrees.feature import worktree_of
+from treadle.worktrees.feature import list_paths, worktree_of
 
 # Git is asked about the work of this many sessions, the latest. Any other has its recorded state.
 MAX_INSPECTED = 20
@@ -47,6 +47,10 @@ class ReportEntry(Value, frozen=True):
     next_command: str = ""
     undone: bool = False
     forked_from: str | None = None
+    # What to know before a merge. They are empty unless git was asked about the work.
+    conflicts: tuple[str, ...] = ()
+    strays: tuple[str, ...] = ()
+    pull_request: str | None = None
 
     def __str__(self) -> str:
         if self.gave_up:
@@ -78,7 +82,18 @@ class ReportEntry(Value, frozen=True):
         if self.session is None:
             return []
         state = [self.state] if self.state and self.state != "empty" else []
-        return [" · ".join([*self.marks, *state, *self.figures]), f"next: {self.next_command}"]
+        figures = " · ".join([*self.marks, *state, *self.figures])
+        return [figures, *self.cautions, f"next: {self.next_command}"]
+
+    @property
+    def cautions(self) -> list[str]:
+        """The lines that say why the next command is not a merge."""
+        lines = [
+            self.conflicts and f"a merge would conflict in: {list_paths(self.conflicts)}",
+            self.strays and f"new, and perhaps stray: {list_paths(self.strays)}",
+            self.pull_request and f"pull request: {self.pull_request}",
+        ]
+        return [each for each in lines if isinstance(each, str)]
 
 
 class Found(NamedTuple):
@@ -141,6 +156,7 @@ async def make_entries(runtime: Runtime, found: Sequence[Found]) -> list[ReportE
     for row, run, at, text, milestone in found:
         work = inspected.get(row.id)
         state = work.state if work else _recorded_state(row, marks, row.id in changed)
+        is_open = state not in ("merged", "discarded")
         entry = ReportEntry(
             at=at,
             session=row.id,
@@ -157,6 +173,9 @@ async def make_entries(runtime: Runtime, found: Sequence[Found]) -> list[ReportE
             next_command=next_command(row, state, branches[row.id], work),
             undone=bool(milestone and milestone.undone),
             forked_from=row.origin,
+            conflicts=tuple(work.conflicts) if work and is_open else (),
+            strays=tuple(work.strays) if work and is_open else (),
+            pull_request=work.pull_request if work else None,
         )
         entries.append(entry)
     return entries

@@ -17,6 +17,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import findings, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.worktrees.message import from_block, without_block
 
 MAX_TEXT_CHARS = 300
 MAX_REASON_CHARS = 2000
@@ -129,7 +130,8 @@ async def describe_ending(runtime: Runtime, session: str, seq: int) -> ReportEnt
 
 
 def _at_milestone(row: SessionRow, run: RunRecord, milestone: Milestone) -> Found:
-    text = one_line(milestone.text, MAX_REASON_CHARS if milestone.gave_up else MAX_TEXT_CHARS)
+    said = without_block(milestone.text) or from_block(milestone.text)
+    text = one_line(said, MAX_REASON_CHARS if milestone.gave_up else MAX_TEXT_CHARS)
     return Found(row, run, milestone.at, text, milestone)
 
 

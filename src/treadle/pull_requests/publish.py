@@ -262,7 +262,8 @@ class _Publisher:
             raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
         await asyncio.to_thread(self._refuse_leaks, parent, wanted.tree)
         found = found._replace(onto=parent, tree=wanted.tree, conflicts=())
-        proven = await prover.prove(found, also, unmentioning(self._redact(wanted.message)))
+        message = await prover.teams_message() or wanted.message
+        proven = await prover.prove(found, also, unmentioning(self._redact(message)))
         if proven.proof == "unchecked" and self._request.unreviewed:
             raise UsageError(f"the commit is {proven.text}")
         if subjects := ancestry.left_out:

@@ -162,6 +162,9 @@ def is_closed(policy: Policy, path: str) -> bool:
 
 
 def _commit_named(git: Git, name: str) -> str:
+    if ".." in name and not name.startswith(":/"):
+        hint = "--commit takes one commit, and --base REF reviews all that HEAD has since REF."
+        raise UsageError(f"{name[:80]!r} is a range of commits", hint)
     is_name = name.strip() and not name.startswith(("-", "^")) and "\0" not in name
     if not (commit := is_name and git.commit_id(name.strip())):
         hint = "Give a branch, a tag or a commit's id. A remote's branch may need `git fetch`."

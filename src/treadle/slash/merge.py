@@ -28,7 +28,8 @@ async def merge(context: CommandContext, arguments: str) -> SlashResult:
     try:
         done = await merging.merge(runtime, row.id, request, Audience(context.caller.attended))
     except CAN_BE_HANDED_BACK as error:
-        question = f"Not merged: {error.message}\nHand it back to the session?"
+        # The user may go to another session before they answer.
+        question = f"Not merged: {error.message}\nHand it back to the session {row.id}?"
         if row.parent or not await context.confirm(question, ""):
             raise
         context.go_to((await hand_back(runtime, row.id, context.caller)).session.row)

@@ -7,7 +7,7 @@ from pathlib import Path
 from treadle.core.errors import StoreError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import held, refuse_unless_idle
-from treadle.store import log, sessions
+from treadle.store import alerts, log, sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import DISPOSAL, Disposal
 from treadle.work.history import read_history
@@ -41,6 +41,7 @@ async def discard(runtime: Runtime, session: str, expect: str | None = None) -> 
         text = f"discarded: the branch {work.branch} stays until `treadle gc` removes it"
         note = DISPOSAL.event(Disposal("discarded", work.tree), text)
         await runtime.db.write(lambda tx: log.append(tx, lease, [note]))
+        await runtime.db.write(alerts.resolve, row.id, "failed")
     return await describe_work(runtime, row.id)
 
 

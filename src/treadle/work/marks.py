@@ -42,7 +42,9 @@ def _mark(records: list[ev.Record]) -> str:
             case ev.Noted(STATE.name, value):
                 mark = "" if value == "empty" else STATE.decode(value) or ""
             case ev.Noted(CHECKED.name, value) if verdict := CHECKED.decode(value):
-                mark = "verified" if verdict.passed else "failed"
+                # A merge that is refused leaves the work discarded.
+                if mark != "discarded":
+                    mark = "verified" if verdict.passed else "failed"
             case ev.Noted(DISPOSAL.name, value) if disposal := DISPOSAL.decode(value):
-                mark = disposal.state
+                mark, before_undos = disposal.state, []
     return mark

@@ -211,8 +211,8 @@ class WorktreeFeature(Feature):
         session, branch = self.session, self._worktree.branch
         message = partial(self._commit_message, status)
         text = f"the work is on the branch {branch}"
-        # Any other child's work is its parent's to accept.
-        if not session.row.parent or session.row.kind == "agent":
+        # Any other child's work is its parent's to accept, and a merge refuses what is unfinished.
+        if status == "completed" and (not session.row.parent or session.row.kind == "agent"):
             text += f": `treadle merge {session.id}` brings it in"
         try:
             if left := await asyncio.to_thread(commits.commit_all, self._worktree, message):

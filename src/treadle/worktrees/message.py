@@ -23,11 +23,9 @@ def from_answer(answer: str) -> str:
 
     It is empty if the answer, as "Done." does, says nothing of the change.
     """
-    answer = plain(answer.replace("\r\n", "\n")).replace("\0", "").strip()
-    if (blocks := _BLOCK.findall(answer)) and (block := textwrap.dedent(blocks[-1][1]).strip()):
-        subject, _, body = block.partition("\n")
-        return _joined(subject.strip(), body, most=2 * MAX_SUBJECT_CHARS)
-    lines = _BLOCK.sub("", answer).strip().split("\n")
+    if block := from_block(answer):
+        return block
+    lines = without_block(answer).split("\n")
     for number, line in enumerate(lines):
         if line.lstrip().startswith(("```", "~~~", "{", "[")):
             break
@@ -36,6 +34,22 @@ def from_answer(answer: str) -> str:
         if " " in (subject := subject.rstrip(".!: ")):
             return _joined(subject, "\n".join([*more, *lines[number + 1 :]]), MAX_SUBJECT_CHARS)
     return ""
+
+
+def from_block(answer: str) -> str:
+    """Returns the message in the answer's last block marked `commit`, or "" if it has none."""
+    blocks = _BLOCK.findall(_tidied(answer))
+    subject, _, body = textwrap.dedent(blocks[-1][1] if blocks else "").strip().partition("\n")
+    return _joined(subject.strip(), body, most=2 * MAX_SUBJECT_CHARS)
+
+
+def without_block(answer: str) -> str:
+    """Returns what the answer says besides its commit message."""
+    return _BLOCK.sub("", _tidied(answer)).strip()
+
+
+def _tidied(answer: str) -> str:
+    return plain(answer.replace("\r\n", "\n")).replace("\0", "").strip()
 
 
 def from_paths(paths: Sequence[str]) -> str:

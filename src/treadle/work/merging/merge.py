@@ -12,19 +12,20 @@ from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import relocate
 from treadle.sessions.validation import working_directory
-from treadle.store import sessions
+from treadle.store import alerts, sessions
 from treadle.store.sessions import SessionRow
 from treadle.work import DISPOSAL, LANDING, Disposal
 from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.proof import Proof, Proven, Prover, proving, to_the_end
 from treadle.work.merging.refusals import TargetMoved, require_target, target_of
 from treadle.work.merging.request import NOBODY, PLAIN, Audience, MergeRequest
+from treadle.work.strays import find_strays
 from treadle.work.trees import left_uncommitted
 from treadle.workspace.git import Git, checkout_of, open_checkout
 from treadle.workspace.locks import locked_folder
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.worktree import is_linked, was_made_from
-from treadle.worktrees.feature import worktree_of
+from treadle.worktrees.feature import list_paths, worktree_of
 
 # How often the result is proven, if the user's branch keeps moving meanwhile.
 MAX_ATTEMPTS = 3
@@ -74,7 +75,10 @@ async def merge(
         target = await asyncio.to_thread(target_of, prover.git)
         for _ in range(MAX_ATTEMPTS):
             with suppress(TargetMoved):
-                return await _attempt(prover, target)
+                merged = await _attempt(prover, target)
+                if merged.status == "merged":
+                    await runtime.db.write(alerts.resolve, row.id, "failed")
+                return merged
             if await asyncio.to_thread(target_of, prover.git) != target:
                 hint = "Nothing was changed. Merge again, on the branch that you want."
                 raise Settled(f"your checkout left {target} during the checks", hint)
@@ -96,7 +100,9 @@ async def _attempt(prover: Prover, target: str) -> Merged:
     await prover.refuse_unfit(found)
     # What is in the way shows now, and not after a long check.
     await asyncio.to_thread(_make_way, prover, found)
-    proven = await prover.prove(found, into=target)
+    if strays := await asyncio.to_thread(find_strays, git, head, found.tree):
+        await prover.show(f"these new files look stray: {list_paths(strays)}")
+    proven = await prover.prove(found, message=await prover.teams_message(), into=target)
     return await to_the_end(_land(prover, target, found, proven))
 
 

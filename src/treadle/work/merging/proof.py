@@ -54,7 +54,7 @@ from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.merging import Conflict
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths
-from treadle.worktrees.message import from_paths
+from treadle.worktrees.message import from_block, from_paths
 
 PUSH_HOOK = "pre-push"
 SIGNING_SECONDS = 120
@@ -101,6 +101,16 @@ class Prover:
 
     async def evidence(self) -> Evidence:
         return await self._runtime.db.read(read_evidence, self._row)
+
+    async def teams_message(self) -> str:
+        """Returns the commit message in a team's closing report, if it has one.
+
+        Each commit on a team's branch describes only one step.
+        """
+        ending = (await self.evidence()).history.ending if self._row.kind == sessions.TEAM else None
+        if not (ending and ending.status == "completed"):
+            return ""
+        return from_block(self._runtime.environment(None).clean_text(ending.text))
 
     async def candidate(self, onto: str) -> Candidate:
         """Commits what the worktree has left, and merges its branch onto that commit."""
@@ -343,7 +353,7 @@ def _account(evidence: Evidence, outcome: TrialOutcome, *, force: bool) -> tuple
     if force:
         return "forced", "forced: no check was run"
     if not (terms := history.terms) or not (terms.until or terms.goal):
-        return "unchecked", "unchecked: the session never had a check"
+        return "unchecked", "unchecked: the session has no check"
     verdict = history.verdict_on(outcome.tree)
     judged = bool(verdict and verdict.passed and not verdict.fresh)
     goal = "" if judged or not terms.goal else ". No judge has seen this tree for the goal"
