@@ -397,3 +397,18 @@ async def test_another_agents_commands_are_not_vouched_for(
         await runner.session("s").pull_request(follow=True)
     await runner.session("s").pull_request()
     assert "outside the sandbox: all that another agent ran" in github.pulls[0]["body"]
+
+
+async def test_a_tree_that_no_judge_has_seen_is_not_pushed(
+    github, run, runner, followed, fire, model, told, elsewhere
+):
+    met = [call("read", path="answer"), call("verdict", passed=True, findings="It is so.")]
+    model.script(bash("echo 42 > answer"), say("Correct the answer"), *met)
+    assert (await run(mode="auto", worktree=True, goal="It is above 41")).status == "completed"
+    await runner.session("s").pull_request(follow=True)
+    github.comment("writer", "Make it 43")
+    model.script(bash("echo 43 > answer"), say("Use 43"), *met)
+    assert (await fire()).outcome == "completed"
+    theirs = elsewhere("treadle/s", "Add a note", note="1\n")
+    await fire()
+    assert github.pushes()[-1] == theirs and "No judge has seen" in (await told())[0]

@@ -69,7 +69,7 @@ def read_feedback(
 
     def text_of(comment: _Comment) -> str:
         def vetted(quotation: re.Match[str]) -> str:
-            others = (each for each in comments if _repeats(quotation[0], each.body))
+            others = (each for each in comments if repeats(quotation[0], each.body))
             return quotation[0] if all(map(is_heard, others)) else QUOTATION_LEFT_OUT
 
         return comment.place + shortened(_QUOTATION.sub(vetted, comment.body), MAX_COMMENT_CHARS)
@@ -87,7 +87,7 @@ def read_feedback(
     return found
 
 
-def _repeats(quotation: str, source: str) -> bool:
+def repeats(quotation: str, source: str) -> bool:
     """Whether a quotation has words of the source. GitHub's editor may change their markup."""
     ours, theirs = (re.findall(r"[^\W_]+", text) for text in (quotation, source))
     size = min(SHARED_WORDS, len(ours), len(theirs))
