@@ -81,6 +81,15 @@ async def test_a_file_that_has_no_diff_in_the_checkout_is_named(daemon, model, p
     assert changed(page) == {"new": ["+public"]}
     assert "notes it is ignored" in page.select_one(".asks").get_text()
 
+    # Its snapshot is in the same store as the file that is shown.
+    shown = page.select_one(".file")["data-new"]
+    hidden = shown.replace(*(git(project, "hash-object", name) for name in ("new", "notes")))
+    for path in ("file?", "lines?first=1&last=1&shift=0&", "image?type=png&"):
+        field = "blob" if "image" in path else "new"
+        for name, status in ((shown, 200), (hidden, 400), (hidden.rpartition("-")[0], 400)):
+            async with daemon.http.get(f"/web/sessions/s/changes/{path}{field}={name}") as got:
+                assert got.status == status and b"private" not in await got.read()
+
 
 @pytest.mark.parametrize("where", [BRANCH, {"mode": "auto"}], ids=["branch", "checkout"])
 async def test_comments_land_once_and_the_page_then_shows_what_changed_since(
@@ -151,8 +160,8 @@ async def test_bad_requests_and_stale_actions_are_refused(daemon, model, project
     base, empty = "/web/sessions/s/changes", comments_for(await read(daemon), comments=[])
     for method, path, body, wanted in [
         ("GET", "file?new=100644-HEAD:shared.txt", None, 400),
-        ("GET", f"file?new=100644-{'0' * 40}", None, 400),
-        ("GET", f"image?type=svg%2Bxml&blob=100644-{'0' * 40}", None, 404),
+        ("GET", f"file?new=100644-{'0' * 40}-{'0' * 24}", None, 400),
+        ("GET", "image?type=svg%2Bxml&blob=", None, 404),
         ("POST", "comments", empty, 400),
         ("POST", "merge", {}, 400),
         *(

@@ -10,7 +10,7 @@ from treadle.daemon.discovery import address_of
 
 SCREENS = {
     "desktop": {"viewport": {"width": 1280, "height": 800}, "color_scheme": "light"},
-    "phone": {"viewport": {"width": 390, "height": 844}, "color_scheme": "dark"},
+    "phone": {"viewport": {"width": 390, "height": 844}, "color_scheme": "dark", "has_touch": True},
 }
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 

@@ -11,7 +11,7 @@ def test_the_report_has_each_runs_figures_and_leads_to_its_changes(page, agent, 
 
     commit(project, {"a": "1\n"})
     model.respond(lambda request: say("Done.") if request.step else bash("seq 3 > a"))
-    agent.run("Count <b>higher</b>", "--worktree", "--until", "true", "--mode", "auto")
+    agent.run("Count <b>higher</b>", "--worktree", "--until", f"true {'w' * 40}", "--mode", "auto")
     agent.run("Take this back", "--session", "u")
     agent.cli("fork", "u", "--session", "f")
     agent.cli("undo", "u")
@@ -23,5 +23,6 @@ def test_the_report_has_each_runs_figures_and_leads_to_its_changes(page, agent, 
     expect(page.locator(".run .status.undone")).to_have_count(1)
     expect(page.get_by_role("link", name="fork of u")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert run.evaluate("run => run.scrollWidth <= run.clientWidth")
     run.get_by_role("link", name="Changes").click()
     page.wait_for_url("**/sessions/s/changes")

@@ -8,6 +8,7 @@ import pytest
 from tests.harness import until
 from tests.pictures import png
 from tests.pull_requests.github import GitHub
+from tests.server.web.user import has_touch, send
 from tests.teams.scene import git, make_repository
 from treadle.testing import bash, say
 
@@ -149,6 +150,27 @@ def test_a_correction_is_unchecked_and_refused_until_it_is_mended(page, work, mo
     page.reload()
     sees(page, "Discarded", "#state h2")
     assert not (project / "answer.txt").exists()
+
+
+def test_a_conflict_is_handed_back_with_no_merge_tried(page, work, model, project):
+    work("sed -i 's/= 50$/= 0/' values.py")
+    (project / "values.py").write_text(SOURCE.replace("= 50\n", "= -1\n"))
+    git(project, "commit", "-qam", "Lower it")
+    page.goto("/sessions/s")
+    send(page, "/diff")
+    page.get_by_role("link", name="Review all the changes").click()
+    sees(page, "Conflicts with main in values.py")
+    if has_touch(page):
+        for is_open in (True, False):
+            button(page, "Files").tap()
+            expect(page.locator("#tree")).to_be_visible(visible=is_open)
+    model.script(bash("sed -i '/^<<<</d; /^====/,/^>>>>/d' values.py"), say("Keep zero"))
+    button(page, "Hand back to the agent").click()
+    sees(page, "The work has changed", "#bar")
+    assert "These files conflict: values.py" in model.requests[-1].text
+    page.reload()
+    expect(page.locator("del, ins")).to_have_text(["value_50 = -1", "value_50 = 0"])
+    expect(button(page, "Hand back to the agent")).to_have_count(0)
 
 
 def test_a_slow_merge_shows_its_progress_and_can_be_forced_if_refused(page, work, project, home):

@@ -140,3 +140,24 @@ def test_a_wait_is_told_once_a_question_is_markdown_and_a_circle_takes_words(pag
     page.get_by_label("Tell it what to do instead").fill("It is called found.")
     press(page, "Reply")
     until(lambda: "It is called found." in model.requests[-1].messages[-1].text)
+
+
+def test_a_reply_is_markdown_while_it_streams(page, model, project):
+    model.script(say("Ready."), say(f"Some **bold** words, {MARKUP}\n\n" + "- an item\n" * 40))
+    begin(page, project, "hello", mode="auto")
+    sees(page, "Ready.", "#log")
+    with page.expect_response(re.compile("/stream")):
+        page.reload()
+    page.evaluate(
+        """() => {
+          const typing = document.querySelector("#typing");
+          window.drawn = [];
+          const note = () => drawn.push(typing.innerHTML);
+          new MutationObserver(note).observe(typing, { childList: true, subtree: true });
+        }"""
+    )
+    send(page, "go on")
+    sees(page, "an item", "#log")
+    drawn = page.evaluate("drawn")
+    assert any("<strong>bold</strong>" in each and "<li>" in each for each in drawn)
+    assert not any("<img" in each for each in drawn)

@@ -6,7 +6,18 @@ import pytest
 
 from tests.harness import until
 from tests.pictures import png
-from tests.server.web.user import MARKUP, Finger, begin, button, expect, press, sees, send
+from tests.server.web.user import (
+    MARKUP,
+    Finger,
+    begin,
+    button,
+    enter,
+    expect,
+    press,
+    sees,
+    send,
+    tap_at,
+)
 from tests.teams.scene import Team, git, make_repository, step
 from treadle.testing import bash, call, say
 
@@ -26,6 +37,7 @@ def test_a_double_tap_allows_one_of_two_and_a_reason_always_denies(page, model, 
     assert finger.is_over(button(page, "Allow").first)
     for _ in range(3):
         finger.tap(after=0.6)
+    sees(page, "Only the first tap counted", "#ignored")
     finger.rest(1)
     until((project / "a").exists)
     assert len(finger.posts) == 1
@@ -57,10 +69,11 @@ def test_a_button_that_slides_in_by_itself_takes_no_tap_at_first(page, model, pr
     assert button(page, "Allow").bounding_box() == box
     posts = []
     page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
-    page.mouse.click(box["x"] + 9, box["y"] + 9)
+    tap_at(page, box["x"] + 9, box["y"] + 9)
+    sees(page, "This has just changed", "#ignored")
     page.clock.run_for(2000)
     assert posts == []
-    page.mouse.click(box["x"] + 9, box["y"] + 9)
+    tap_at(page, box["x"] + 9, box["y"] + 9)
     until((project / "b").exists)
 
 
@@ -161,6 +174,20 @@ def test_a_command_shows_its_output_and_stops_and_a_message_outlasts_a_reload(pa
     sees(page, "56", "#notices")
     page.reload()
     expect(page.get_by_label("Message")).to_have_value("")
+
+
+def test_a_message_entered_behind_a_slow_one_follows_it_once(page, model, project):
+    model.respond(lambda asked: say("Noted."))
+    begin(page, project, "hello", mode="auto")
+    held = []
+    page.route("**/say", lambda route: held.append(route), times=1)
+    for text in ("first", "first", "second", "second"):
+        enter(page, text)
+    until(lambda: page.wait_for_timeout(20) or held)
+    held[0].continue_()
+    sees(page, "second", "#log")
+    expect(page.get_by_label("Message")).to_have_value("")
+    assert re.findall("first|second", page.locator("#log").inner_text()) == ["first", "second"]
 
 
 def test_a_draft_shows_what_was_changed_elsewhere_meanwhile(page, agent):

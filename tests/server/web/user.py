@@ -23,10 +23,22 @@ def sees(page, text, within="main"):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+def has_touch(page):
+    return page.evaluate("navigator.maxTouchPoints > 0")
+
+
+def tap_at(page, x, y):
+    (page.touchscreen.tap if has_touch(page) else page.mouse.click)(x, y)
+
+
+def enter(page, text):
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Control+Enter" if has_touch(page) else "Enter")
+
+
 def send(page, text):
     expect(page.locator(".composer")).not_to_have_attribute("aria-busy", "true")
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
+    enter(page, text)
 
 
 def begin(page, project, text, kind="chat", mode="", check=None):
@@ -48,6 +60,8 @@ class Finger:
         self._page, self._now = page, page.evaluate("Date.now()") / 1000
         self.posts = []
         page.on("request", lambda sent: sent.method == "POST" and self.posts.append(sent.url))
+        # Playwright scrolls the page about while it waits for a button to take a pointer.
+        expect(page.locator("[data-settling]")).to_have_count(0)
         control.hover()
         box = control.bounding_box()
         self._spot = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
@@ -55,7 +69,7 @@ class Finger:
     def tap(self, after=0.0):
         self.rest(after)
         expect(self._page.locator("[data-settling]")).to_have_count(0)
-        self._page.mouse.click(*self._spot)
+        tap_at(self._page, *self._spot)
 
     def rest(self, seconds):
         self._now += seconds

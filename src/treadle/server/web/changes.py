@@ -53,7 +53,7 @@ async def changes_page(call: HttpCall, id: str, since: bool = False) -> web.Resp
     may_compress = "gzip" in call.request.headers.get("Accept-Encoding", "")
 
     def render() -> web.Response:
-        views = file_views(found.files)
+        views = file_views(call.runtime.home, found.files)
         values = {"views": views, "folders": tree_of(views), "asked_since": since}
         response = respond("changes", found=found, source=source, **values, **state)
         if may_compress and isinstance(response.body, bytes):

@@ -2,12 +2,15 @@
 
 Any page can show files: it passes `file_views(...)` to the macro `files` of changes_files.html, and
 has that template's `assets()` in its head. Those requests name git's objects, so they give the
-same answer however the work has moved on.
+same answer however the work has moved on. The names are signed, since the stores also hold files
+that are ignored or that a rule closes: only what a page has shown can be asked for.
 """
 
 import asyncio
+import hmac
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
@@ -16,8 +19,9 @@ from markupsafe import Markup, escape
 from msgspec import Meta
 
 from treadle.client.annotated_diff import AnnotatedFile, object_store
-from treadle.core.errors import NotFound
+from treadle.core.errors import NotFound, UsageError
 from treadle.core.text import one_line
+from treadle.daemon.discovery import token_of
 from treadle.server.routing import Body, HttpCall, Route
 from treadle.server.web.rendering import HEADERS, Handler, change
 from treadle.transcript import code
@@ -37,8 +41,8 @@ KINDS = {LINK: "symbolic link", SUBMODULE: "submodule", EXECUTABLE: "executable"
 # No SVG, which is text and can hold a script.
 IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
-# A mode and an id, or nothing for no file.
-BlobName = Annotated[str, Meta(pattern=r"\A([0-7]{6}-([0-9a-f]{40}|[0-9a-f]{64}))?\Z")]
+# A mode, an id and their signature, or nothing for no file.
+BlobName = Annotated[str, Meta(pattern=r"\A([0-7]{6}-([0-9a-f]{40}|[0-9a-f]{64})-[0-9a-f]{24})?\Z")]
 Line = Annotated[int, Meta(ge=0, le=2**31)]
 
 
@@ -68,20 +72,40 @@ class Folder(NamedTuple):
     files: list[FileView]
 
 
-def file_views(files: Iterable[AnnotatedFile]) -> list[FileView]:
+class BlobNames:
+    """Names blobs for a page, and finds them again. The names outlast a restart."""
+
+    def __init__(self, home: Path) -> None:
+        self._key = token_of(home).encode()
+
+    def name_of(self, blob: Blob | None) -> str:
+        if not blob:
+            return ""
+        name = "-".join(blob)
+        return f"{name}-{hmac.digest(self._key, name.encode(), 'sha256').hex()[:24]}"
+
+    def blob_of(self, name: str) -> Blob | None:
+        blob = Blob(*name.split("-")[:2]) if name else None
+        if not hmac.compare_digest(name, self.name_of(blob)):
+            raise UsageError("that is no file of these changes", "Reload the page.")
+        return blob
+
+
+def file_views(home: Path, files: Iterable[AnnotatedFile]) -> list[FileView]:
     """Renders the rows of each file. With many, call it in a thread."""
-    return [_view(*each) for each in files]
+    names = BlobNames(home)
+    return [_view(names, *each) for each in files]
 
 
-def _view(diff: FileDiff, steps: list[list[Step]], generated: str) -> FileView:
+def _view(names: BlobNames, diff: FileDiff, steps: list[list[Step]], generated: str) -> FileView:
     added = "".join([line for hunk in diff.hunks for line in hunk.lines if line[0] == "+"])
     return FileView(
         diff=diff,
         anchor=f"file-{digest(os.fsencode(diff.path), 10)}",
         path=code.spelt(diff.path),
         old_path=code.spelt(diff.old_path),
-        old="-".join(diff.old or ()),
-        new="-".join(diff.new or ()),
+        old=names.name_of(diff.old),
+        new=names.name_of(diff.new),
         labels=list(_labels(diff)),
         generated=generated,
         reorders=code.reorders(diff.path + added),
@@ -191,13 +215,10 @@ def _in_blocks(rows: list[str]) -> str:
     return "".join(f'<div class="rows r{(len(it) + 5) // 10}">{"".join(it)}</div>' for it in blocks)
 
 
-def _blob(name: str) -> Blob | None:
-    return Blob(*name.split("-")) if name else None
-
-
-def _read(git: Git, names: Iterable[str]) -> dict[str, bytes]:
+def _read(home: Path, git: Git, names: Iterable[str]) -> dict[str, bytes]:
     """Reads blobs by their names. One that is too large for a page is refused."""
-    blobs = {name: _blob(name) for name in names}
+    blob_of = BlobNames(home).blob_of
+    blobs = {name: blob_of(name) for name in names}
     sizes = hunks.sizes_of(git, (blob.id for blob in blobs.values() if blob))
     if sum(sizes.values()) > 2 * hunks.MAX_LOADED_BYTES:
         raise NotFound("that is too much to read for a page")
@@ -211,7 +232,8 @@ async def whole_file(
     """The hunks of a file that was left out for its size or, as `text`, of a binary one."""
 
     def render(git: Git) -> dict[str, object]:
-        diff = hunks.read_whole(git, FileDiff("", "", _blob(old), _blob(new)), as_text=text)
+        blob_of = BlobNames(call.runtime.home).blob_of
+        diff = hunks.read_whole(git, FileDiff("", "", blob_of(old), blob_of(new)), as_text=text)
         return {"html": _body(diff, []), "binary": diff.binary}
 
     return await asyncio.to_thread(render, await object_store(call.runtime, id))
@@ -223,7 +245,8 @@ async def more_lines(
     """Unchanged lines. `shift` is how much higher their numbers were before."""
 
     def render(git: Git) -> dict[str, str]:
-        lines = [f" {line}" for line in hunks.lines_of(_read(git, [new])[new])[first - 1 : last]]
+        content = _read(call.runtime.home, git, [new])[new]
+        lines = [f" {line}" for line in hunks.lines_of(content)[first - 1 : last]]
         hunk = Hunk(first + shift, first, len(lines), len(lines), "", lines)
         return {"html": _in_blocks(_rows(hunk))}
 
@@ -245,7 +268,8 @@ async def colours(call: HttpCall, id: str, body: Uncoloured) -> dict[str, list[l
     """The code of those rows, with its syntax and its changed words marked."""
 
     def render(git: Git) -> dict[str, list[list[str]]]:
-        found = _read(git, (name for each in body.files for name in (each.old, each.new)))
+        names = (name for each in body.files for name in (each.old, each.new))
+        found = _read(call.runtime.home, git, names)
         excerpts = [
             code.Excerpt(os.path.basename(each.path), found[each.old], found[each.new], each.rows)
             for each in body.files
@@ -258,7 +282,8 @@ async def colours(call: HttpCall, id: str, body: Uncoloured) -> dict[str, list[l
 async def image(call: HttpCall, id: str, blob: BlobName, type: str) -> web.Response:
     if type not in IMAGES.values():
         raise NotFound("there is no such image")
-    found = await asyncio.to_thread(_read, await object_store(call.runtime, id), [blob])
+    git = await object_store(call.runtime, id)
+    found = await asyncio.to_thread(_read, call.runtime.home, git, [blob])
     return web.Response(body=found[blob], content_type=f"image/{type}", headers=HEADERS)
 
 

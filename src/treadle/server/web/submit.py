@@ -148,7 +148,8 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> PageUpdat
         return PageUpdate(go="/sessions")
     if context.session != row.id:
         return PageUpdate(go=f"/sessions/{context.session}" if context.session else "/new")
-    return PageUpdate(html=fragment("outcome", outcome, row.id), draft=outcome.draft)
+    is_diff = typed.text.lower().split()[:1] == ["/diff"]
+    return PageUpdate(html=fragment("outcome", outcome, row.id, is_diff), draft=outcome.draft)
 
 
 async def open_session(call: HttpCall, body: NewSessionForm) -> PageUpdate:

@@ -76,7 +76,7 @@ async def step_page(call: HttpCall, id: str, step: str, shown: str | None = None
         "step",
         task=task,
         step=found,
-        views=await asyncio.to_thread(file_views, diff.files),
+        views=await asyncio.to_thread(file_views, call.runtime.home, diff.files),
         not_shown=diff.not_shown,
         is_outdated=shown not in (None, found.commit),
     )

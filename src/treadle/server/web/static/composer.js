@@ -25,8 +25,17 @@ export function prepareComposer(composer) {
     if (row) fill(composer, `${row.dataset.command} `);
     composer.focus();
   });
+  // A message that is entered while the last is on its way follows it. A command may ask first.
+  let [sending, next] = ["", ""];
+  composer.form.addEventListener("submit", () => {
+    if (!composer.form.ariaBusy) [sending, next] = [composer.value, ""];
+    else if (composer.value !== sending && !sending.startsWith("/")) next = composer.value;
+  });
   document.addEventListener("sent", ({ target, detail }) => {
-    if (target === composer.form) goToEnd();
+    if (target === composer.form) {
+      goToEnd();
+      if (composer.value.trim() && next.endsWith(composer.value)) target.requestSubmit();
+    }
     if (detail.draft && !composer.value) fill(composer, detail.draft);
   });
 }
