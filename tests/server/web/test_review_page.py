@@ -10,7 +10,7 @@ from tests.pictures import png
 from tests.pull_requests.github import GitHub
 from tests.server.web.user import has_touch, send
 from tests.teams.scene import git, make_repository
-from treadle.testing import bash, say
+from treadle.testing import bash, call, say
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
@@ -171,6 +171,16 @@ def test_a_conflict_is_handed_back_with_no_merge_tried(page, work, model, projec
     page.reload()
     expect(page.locator("del, ins")).to_have_text(["value_50 = -1", "value_50 = 0"])
     expect(button(page, "Hand back to the agent")).to_have_count(0)
+
+
+def test_a_failed_run_is_handed_back_with_no_merge_tried(page, agent, model):
+    model.script(bash("echo bad > answer.txt"), call("give_up", reason="I cannot"))
+    agent.run("go", "--mode", "auto", "--worktree", "--until", CHECK)
+    page.goto(PAGE)
+    sees(page, re.compile("Failed.*is refused unless you force it", re.DOTALL))
+    model.script(bash("echo good > answer.txt"), say("Mend the answer"))
+    button(page, "Hand back to the agent").click()
+    sees(page, "Verified", "#state h2")
 
 
 def test_a_slow_merge_shows_its_progress_and_can_be_forced_if_refused(page, work, project, home):
