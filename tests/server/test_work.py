@@ -1,7 +1,11 @@
 """The routes that act on a session's work, and those of teams, in the default mode."""
 
+import asyncio
+import os
+
 import pytest
 
+from tests.harness import PATIENCE, until
 from tests.teams.scene import Team, files, git, make_repository, step
 from treadle.testing import bash, call, fail, say
 
@@ -126,12 +130,32 @@ async def test_a_refused_merge_is_handed_back_to_a_run_of_the_daemons(daemon, mo
     model.script(write("a"), call("give_up", reason="stuck"), write("b"), say("Add two files"))
     await daemon.start(mode="auto", options={"worktree": True, "until": "test -e b"})
     await daemon.reaches("failed")
-    assert await refusal(daemon, f"{S}/hand-back") == 409
     assert await refusal(daemon, f"{S}/merge") == 409
     await daemon.post(f"{S}/hand-back")
     await daemon.reaches("completed")
+    assert await refusal(daemon, f"{S}/hand-back") == 409
     git(project, "rm", "-q", "shared.txt")
     git(project, "commit", "-qm", "Drop a file")
     merged = await daemon.post(f"{S}/merge", squash=True)
     assert (merged["files"], merged["proof"]) == (["a", "b"], "checked")
     assert await daemon.get("/api/inbox") == []
+
+
+@slow
+@pytest.mark.parametrize("route", [f"{S}/merge", "/web/sessions/s/changes/merge"])
+async def test_a_daemon_that_ends_stops_its_merge(daemon, model, project, tmp_path, route):
+    make_repository(project)
+    waits = f"echo $$ > {tmp_path}/pid; touch {tmp_path}/began; exec sleep 60"
+    model.script(write("a"), say("Add a file"))
+    await daemon.start(options={"worktree": True, "until": f"test -e shared.txt || {{ {waits}; }}"})
+    await daemon.reaches("completed")
+    git(project, "rm", "-q", "shared.txt")
+    git(project, "commit", "-qm", "Drop a file")
+    meant = {"expect": (await daemon.get(f"{S}/work"))["version"]}
+    asking = asyncio.create_task(daemon.ask("POST", route, meant))
+    await asyncio.to_thread(until, (tmp_path / "began").exists)
+    await asyncio.wait_for(daemon.down(), PATIENCE)
+    await asyncio.gather(asking, return_exceptions=True)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
+    assert "merge-trial" not in git(project, "branch") and not (project / "a").exists()

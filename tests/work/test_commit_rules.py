@@ -286,3 +286,15 @@ async def test_a_hook_sees_the_branch_that_gets_the_commit(night, project, runti
     assert subjects(project)[0] == "feature/ABC-12: Change the thing"
     assert git(project, "rev-parse", "HEAD@{1}") == commit_before
     await night.left_no_trial()
+
+
+@slow
+async def test_a_message_that_a_hook_refuses_is_written_anew_by_the_session(night, project, hook):
+    hook("commit-msg", 'grep -q ^Mend "$1" || { echo begin with Mend; false; }')
+    await night.does("echo 2 > a")
+    await night.refused(Unproven, "(?s)begin with Mend.*Change the thing")
+    await night.hands_back()
+    await night.session.merge()
+    await night.does("echo 3 > a", answer="Mend the next thing")
+    await night.session.merge()
+    assert subjects(project) == ["Mend the next thing", "Mend the thing", "A change"]

@@ -398,3 +398,15 @@ async def test_a_team_lands_under_the_message_of_its_closing_report(night, runne
     assert "marked `commit`" in team.briefings()[-1]
     await night.session.merge(squash=True)
     assert git(project, "log", "-1", "--format=%B") == "Add two files"
+
+
+@slow
+async def test_a_check_that_mends_the_code_first_has_not_passed_what_would_land(night, project):
+    commit(project, {"app.py": "good\n"})
+    await night.does("echo 2 > a", until="echo >> b; sed -i s/bad/good/ app.py; grep good app.py")
+    await night.does("echo bad code > app.py")
+    await night.refused(Unproven, "rewrote source files.*\n    app.py.?\n")
+    await night.hands_back()
+    commit(project, {"c": ""})
+    assert (await night.session.merge()).proof == "checked"
+    assert (project / "app.py").read_text() == "good code\n"

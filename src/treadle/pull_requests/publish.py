@@ -90,7 +90,7 @@ async def publish(
         mend = "Nothing was pushed. Have the session mend it"
         hint = error.hint.replace(ways_on(row.id), f"{mend}, or push it as it is with --force.")
         hint = hint.replace(ways_on(row.id, force=False), f"{mend}.")
-        raise Unproven(error.message, hint, protected=error.protected) from None
+        raise Unproven(error.message, hint) from None
 
 
 def own_branch(home: Path, row: SessionRow) -> Worktree:
@@ -262,7 +262,7 @@ class _Publisher:
             raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
         await asyncio.to_thread(self._refuse_leaks, parent, wanted.tree)
         found = found._replace(onto=parent, tree=wanted.tree, conflicts=())
-        message = await prover.teams_message() or wanted.message
+        message = await prover.answered_message() or wanted.message
         proven = await prover.prove(found, also, unmentioning(self._redact(message)))
         if proven.proof == "unchecked" and self._request.unreviewed:
             raise UsageError(f"the commit is {proven.text}")

@@ -1,8 +1,8 @@
 """Drives many sessions on one event loop: takes their leases, and brings them their mail."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class Runtime(SessionRunner):
         self.closed_credentials = closed_credentials
         self.explain_failed_job = explain_failed_job
         self.drivers: dict[str, Driver] = {}
+        self._to_cancel: dict[asyncio.Event, asyncio.Task[Any]] = {}
         self._mail_check: asyncio.Task[None] | None = None
         self._mail_unchecked = False
         db.on_change = self._on_change
@@ -133,8 +134,27 @@ class Runtime(SessionRunner):
             if not self._feeds[root]:
                 del self._feeds[root]
 
+    @contextmanager
+    def cancelled_on_close(self) -> Iterator[None]:
+        """For work that nobody resumes, and that needs the runtime in order to clear up.
+
+        `close` first cancels the current task, and waits for the end of the block.
+        """
+        task, ended = asyncio.current_task(), asyncio.Event()
+        assert task
+        self._to_cancel[ended] = task
+        try:
+            yield
+        finally:
+            del self._to_cancel[ended]
+            ended.set()
+
     async def close(self) -> None:
         """Lets go of every session. Their commands go on."""
+        for ended, task in list(self._to_cancel.items()):
+            if not (ended.is_set() or task.cancelling()):
+                task.cancel()
+            await ended.wait()
         self.db.on_change = None
         for driver in self.drivers.values():
             driver.let_go()

@@ -76,6 +76,8 @@ class Refusal(Value, frozen=True):
     text: str
     # Protected files differ, so a run that mends it must not take them as they are now.
     protected: bool = False
+    # A hook objects to the commit's message, so the next run's answer gives the new one.
+    of_message: bool = False
 
 
 def trial_id(session: str) -> str:

@@ -15,11 +15,12 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.work import CHECKED, DISPOSAL, FINISHED, LANDING, REFUSAL, Disposal, Finished, Refusal
-from treadle.work.history import History, read_history
+from treadle.work.history import History, in_effect, read_history
 from treadle.work.merging.candidate import Candidate
 from treadle.workspace.git import Git, GitError
 from treadle.workspace.worktrees.ignored_sync import touched_entries
 from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.message import from_answer
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class Evidence(NamedTuple):
     landing: Disposal | None
     # Unless a run, an undo or a merge has come since.
     refusal: Refusal | None
+    # The message that a run gave after a hook had refused one, until a commit is made.
+    reworded: str
     # What the user has allowed the session's commands.
     hosts: dict[str, bool]
     no_sandbox: NoSandboxAnswer | None
@@ -59,9 +62,24 @@ def read_evidence(tx: Tx, row: SessionRow) -> Evidence:
         finished=every(FINISHED),
         landing=next(reversed(every(LANDING)), None),
         refusal=REFUSAL.decode(last.value) if last and last.topic == REFUSAL.name else None,
+        reworded=_reworded(tx, row.id),
         hosts={at: given for each in every(ANSWERS, row.root) for at, given in each.hosts.items()},
         no_sandbox=next(reversed(allowed), None),
     )
+
+
+def _reworded(tx: Tx, session: str) -> str:
+    message, is_wanted = "", False
+    records = select_events(tx, session, ("run_ended", "rewound"), (REFUSAL.name, FINISHED.name))
+    for record in in_effect(records):
+        match record.event:
+            case ev.Noted(REFUSAL.name, value) if refusal := REFUSAL.decode(value):
+                is_wanted = refusal.of_message
+            case ev.Noted(FINISHED.name):
+                message, is_wanted = "", False
+            case ev.RunEnded("completed") as ending if is_wanted:
+                message, is_wanted = from_answer(ending.text), False
+    return message
 
 
 def has_passed(evidence: Evidence, worktree: Worktree, found: Candidate) -> bool:

@@ -102,7 +102,7 @@ async def _attempt(prover: Prover, target: str) -> Merged:
     await asyncio.to_thread(_make_way, prover, found)
     if strays := await asyncio.to_thread(find_strays, git, head, found.tree):
         await prover.show(f"these new files look stray: {list_paths(strays)}")
-    proven = await prover.prove(found, message=await prover.teams_message(), into=target)
+    proven = await prover.prove(found, message=await prover.answered_message(), into=target)
     return await to_the_end(_land(prover, target, found, proven))
 
 

@@ -8,7 +8,7 @@ only what is new, and whoever comes after a crash finds the commit and makes no 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -39,6 +39,7 @@ from treadle.work.merging.refusals import (
     BothChanged,
     Unproven,
     indented,
+    refused_by,
     require_target,
     ways_on,
 )
@@ -102,15 +103,14 @@ class Prover:
     async def evidence(self) -> Evidence:
         return await self._runtime.db.read(read_evidence, self._row)
 
-    async def teams_message(self) -> str:
-        """Returns the commit message in a team's closing report, if it has one.
-
-        Each commit on a team's branch describes only one step.
-        """
-        ending = (await self.evidence()).history.ending if self._row.kind == sessions.TEAM else None
-        if not (ending and ending.status == "completed"):
-            return ""
-        return from_block(self._runtime.environment(None).clean_text(ending.text))
+    async def answered_message(self) -> str:
+        """Returns the message that a run's answer gives in place of its commits', if any."""
+        evidence = await self.evidence()
+        message, ending = evidence.reworded, evidence.history.ending
+        # Each commit on a team's branch describes only one step.
+        if self._row.kind == sessions.TEAM and ending and ending.status == "completed":
+            message = from_block(ending.text) or message
+        return message and self._runtime.environment(None).clean_text(message)
 
     async def candidate(self, onto: str) -> Candidate:
         """Commits what the worktree has left, and merges its branch onto that commit."""
@@ -252,11 +252,7 @@ class Prover:
         if plan.branch and not plan.push:
             await asyncio.to_thread(require_target, self.git, plan.branch, found.onto)
         if hook := outcome.failed_hook:
-            heading = f"your {hook.command} hook refused the commit ({hook.ending})"
-            hint = ways_on(id, force=False)
-            if plan.confines_hooks:
-                hint += " With nobody there, it ran in the sandbox. At a terminal, it does not."
-            raise Unproven(indented(heading, hook.output), hint)
+            raise refused_by(hook, id, plan.message, confined=plan.confines_hooks)
         failures = [
             (f"`{one_line(each.command)}` failed on the merged tree ({each.ending})", each.output)
             for each in outcome.results
@@ -264,6 +260,9 @@ class Prover:
         ]
         if outcome.changed:
             failures.append(("the checks changed protected files", "\n".join(outcome.changed)))
+        if outcome.rewritten:
+            heading = "the checks rewrote source files, so they ran on other code than would land"
+            failures.append((heading, "\n".join(outcome.rewritten)))
         if outcome.results:
             reason = "; ".join(heading for heading, _ in failures)
             merged = "" if outcome.tree == found.work_tree else outcome.tree
@@ -376,7 +375,9 @@ async def proving(
         refuse_unless_idle(sessions.find(tx, session))
         refuse_in_mid_undo(tx, session)
 
-    async with held(runtime, session, check) as lease:
+    async with AsyncExitStack() as exits:
+        exits.enter_context(runtime.cancelled_on_close())
+        lease = await exits.enter_async_context(held(runtime, session, check))
         if request.expect is not None:
             (await describe_work(runtime, session)).require(request.expect)
         row = await runtime.db.read(sessions.find, session)
@@ -384,9 +385,9 @@ async def proving(
         try:
             yield prover
         except CAN_BE_HANDED_BACK as error:
-            protected = isinstance(error, Unproven) and error.protected
+            refusal = error.refusal if isinstance(error, Unproven) else Refusal(error.message)
             text = f"refused: {one_line(error.message, 200)}"
-            await prover.note(REFUSAL.event(Refusal(error.message, protected), text))
+            await prover.note(REFUSAL.event(refusal, text))
             raise
         finally:
             await to_the_end(runtime.lifecycle.delete(trial_id(session)))
@@ -395,7 +396,7 @@ async def proving(
 async def to_the_end(work: Awaitable[T]) -> T:
     """Awaits the last steps of a merge or a refusal, for which an interruption comes too late."""
     task = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        return await task
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return task.result()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.core.errors import TreadleError
+from treadle.work import CheckResult, Refusal
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees.merging import Conflict
 
@@ -10,10 +11,11 @@ from treadle.workspace.worktrees.merging import Conflict
 class Unproven(TreadleError):
     """A check or a hook has failed, or the run did not complete. It can be handed back."""
 
-    def __init__(self, message: str, hint: str, *, protected: bool = False) -> None:
+    def __init__(
+        self, message: str, hint: str, *, protected: bool = False, of_message: bool = False
+    ) -> None:
         super().__init__(message, hint)
-        # Protected files are why.
-        self.protected = protected
+        self.refusal = Refusal(message, protected, of_message)
 
 
 class BothChanged(Conflict):
@@ -43,6 +45,17 @@ def require_target(git: Git, target: str, commit: str) -> None:
 def ways_on(session: str, *, force: bool = True) -> str:
     text = f"Nothing was changed. `treadle merge {session} --hand-back` has the session mend it"
     return f"{text}, and --force takes it as it is." if force else f"{text}."
+
+
+def refused_by(hook: CheckResult, session: str, message: str, *, confined: bool) -> Unproven:
+    text = indented(f"your {hook.command} hook refused the commit ({hook.ending})", hook.output)
+    hint = ways_on(session, force=False)
+    if of_message := hook.command == "commit-msg":
+        text += "\n  " + indented("The commit's message, which a new one would replace", message)
+        hint += " `treadle merge -m` takes a message of your own."
+    if confined:
+        hint += " With nobody there, the hook ran in the sandbox. At a terminal, it does not."
+    return Unproven(text, hint, of_message=of_message)
 
 
 def indented(heading: str, text: str) -> str:

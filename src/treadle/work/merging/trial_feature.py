@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.keys import Note, Option
-from treadle.core.text import one_line
+from treadle.core.text import one_line, path_text
 from treadle.goals import checks, protection
 from treadle.goals.checks import OUTPUT_BYTES, ROUND_CHECKS
 from treadle.goals.feature import run_until
@@ -33,6 +33,7 @@ from treadle.util.untrusted import UntrustedFolder
 from treadle.work import CheckResult
 from treadle.workspace.git import Git, open_checkout
 from treadle.workspace.worktrees import filters
+from treadle.workspace.worktrees.commits import SOURCE
 from treadle.worktrees.feature import worktree_for
 
 MESSAGE_FILE = "COMMIT_EDITMSG"
@@ -49,6 +50,7 @@ status=$?
 point "$own"
 exit $status
 """
+CHANGED_NAMES = ("-z", "--name-only", "--no-ext-diff", "--ignore-submodules")
 HOOK_SECONDS = 1800
 HOOK_NOTICE = Note[None]("merge.hook")
 
@@ -87,6 +89,8 @@ class TrialOutcome(Value, frozen=True):
     results: tuple[CheckResult, ...] = ()
     # The protected files that the checks changed.
     changed: tuple[str, ...] = ()
+    # The tree's source files that they left otherwise, as a formatter or a generator does.
+    rewritten: tuple[str, ...] = ()
 
 
 PLAN = Option[TrialPlan]("merge_trial")
@@ -124,7 +128,8 @@ class MergeTrial(Feature):
             ran, changed = await run_until(session, terms, ROUND_CHECKS)
             results = (CheckResult(e.command, e.passed, e.ending, e.output) for e in ran)
             paths = tuple(each.path for each in changed)
-            outcome = replace(outcome, results=tuple(results), changed=paths)
+            rewritten = await asyncio.to_thread(self._rewritten_sources, outcome.tree)
+            outcome = replace(outcome, results=tuple(results), changed=paths, rewritten=rewritten)
         await session.commit(OUTCOME.event(outcome), ev.Closing("stopped"))
         return True
 
@@ -208,6 +213,12 @@ class MergeTrial(Feature):
             git.run("clean", "--quiet", "--force", "-d", "--", ".", *kept)
         return None
 
+    def _rewritten_sources(self, tree: str) -> tuple[str, ...]:
+        with self._worktree.git() as git:
+            differing = git.fields("diff", *CHANGED_NAMES, "--diff-filter=M", tree, "--")
+        sources = set(filter(SOURCE.fullmatch, differing))
+        return tuple(sorted(map(path_text, sources - self._user.filtered_paths(sources))))
+
     def _switch(self, git: Git, head: str, tree: str) -> None:
         git.run("read-tree", "--reset", "-u", tree)
         git.run("update-ref", self._worktree.ref, head)
@@ -230,9 +241,7 @@ class MergeTrial(Feature):
         """Stages what a hook has changed in tracked files. Returns whether there was any."""
         with self._worktree.git() as git:
             before = git.text("write-tree")
-            changed = git.fields(
-                "diff", "-z", "--name-only", "--no-ext-diff", "--ignore-submodules"
-            )
+            changed = git.fields("diff", *CHANGED_NAMES)
             filtered = self._user.filtered_paths(changed)
             git.update_index(set(changed) - filtered, "--remove")
             for path in filtered & git.tree_changes(self._plan.onto, before).keys():
