@@ -90,7 +90,8 @@ async def publish(
         mend = "Nothing was pushed. Have the session mend it"
         hint = error.hint.replace(ways_on(row.id), f"{mend}, or push it as it is with --force.")
         hint = hint.replace(ways_on(row.id, force=False), f"{mend}.")
-        raise Unproven(error.message, hint) from None
+        why = {"protected": error.protected, "of_message": error.of_message}
+        raise Unproven(error.message, hint, **why) from None
 
 
 def own_branch(home: Path, row: SessionRow) -> Worktree:

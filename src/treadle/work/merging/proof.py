@@ -23,7 +23,7 @@ from treadle.sessions.lease import held, refuse_in_mid_undo, refuse_unless_idle
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
-from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished, Refusal, trial_id
+from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished, trial_id
 from treadle.work.merging import candidate
 from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.commit_rules import CommitRules, HookFiles, read_rules
@@ -38,6 +38,7 @@ from treadle.work.merging.refusals import (
     CAN_BE_HANDED_BACK,
     BothChanged,
     Unproven,
+    as_refusal,
     indented,
     refused_by,
     require_target,
@@ -385,9 +386,8 @@ async def proving(
         try:
             yield prover
         except CAN_BE_HANDED_BACK as error:
-            refusal = error.refusal if isinstance(error, Unproven) else Refusal(error.message)
             text = f"refused: {one_line(error.message, 200)}"
-            await prover.note(REFUSAL.event(refusal, text))
+            await prover.note(REFUSAL.event(as_refusal(error), text))
             raise
         finally:
             await to_the_end(runtime.lifecycle.delete(trial_id(session)))

@@ -15,7 +15,9 @@ class Unproven(TreadleError):
         self, message: str, hint: str, *, protected: bool = False, of_message: bool = False
     ) -> None:
         super().__init__(message, hint)
-        self.refusal = Refusal(message, protected, of_message)
+        # Whether protected files are why, or a hook's objection to the commit's message.
+        self.protected = protected
+        self.of_message = of_message
 
 
 class BothChanged(Conflict):
@@ -27,6 +29,12 @@ class BothChanged(Conflict):
 
 
 CAN_BE_HANDED_BACK = (Unproven, BothChanged)
+
+
+def as_refusal(error: Unproven | BothChanged) -> Refusal:
+    if isinstance(error, BothChanged):
+        return Refusal(error.message)
+    return Refusal(error.message, error.protected, error.of_message)
 
 
 class TargetMoved(Exception):
