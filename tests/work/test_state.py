@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.workspace.support import commit, git
+from treadle import Unproven
 from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.client import queries
 from treadle.core.errors import Settled, UsageError
@@ -167,3 +168,25 @@ def test_every_command_gives_the_same_state(agent, model):
     assert f"the work is {work['text']}" in agent.cli("show", "s").out
     assert agent.cli("discard", "s", "--json").json["state"] == "discarded"
     assert agent.cli("sessions", "--json").json[0]["work"] == "discarded"
+
+
+@pytest.mark.slow
+async def test_merging_the_undoing_of_a_merge_needs_the_checks_too(run, model, session, project):
+    model.script(bash("echo good > a"), say("ok"))
+    await run(worktree=True, until=CHECK, mode="auto")
+    await session.merge(squash=True)
+    await session.undo()
+    with pytest.raises(Unproven, match="failed on the merged tree"):
+        await session.merge()
+    assert (project / "a").read_text() == "good\n"
+
+
+@pytest.mark.slow
+async def test_a_worktree_with_no_record_of_its_start_is_known_as_merged(
+    run, model, session, project
+):
+    model.script(bash("echo good > a"), say("ok"))
+    await run(worktree=True)
+    (await worktree_of(session)).with_name("copy.json").unlink()
+    git(project, "merge", "-q", "treadle/s")
+    assert (await session.work()).text == "merged into main"

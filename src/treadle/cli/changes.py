@@ -74,12 +74,14 @@ async def diff(
 async def discard(runtime: Runtime, session: str | None, as_json: bool) -> None:
     """Mark the work on a session's branch as not wanted.
 
-    With no SESSION, this directory's latest. The branch stays until `treadle gc` removes it.
+    With no SESSION, this directory's latest. The branch stays until `treadle gc` finds it old.
     """
     work = await Session(runtime, await chosen(runtime, session)).discard()
     if as_json:
         return print_json(work)
-    return tell(f"discarded: the branch {work.branch} stays until `treadle gc` removes it")
+    return tell(
+        f"discarded: {work.branch} stays for now. `treadle delete {work.session}` removes it"
+    )
 
 
 @click.command()

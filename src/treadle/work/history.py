@@ -92,16 +92,26 @@ def read_history(tx: Tx, session: str) -> History:
                 history.undone = not redo
             case ev.RunStarted():
                 history.undone = False
-    for event in (record.event for record in in_effect(records)):
-        if isinstance(event, ev.RunStarted | ev.SettingsChanged) and has_goals(event.settings):
-            terms, had = terms_of(event.settings), history.terms
-            if had and had.until and not terms.until:
-                terms = replace(terms, until=had.until, seconds=had.seconds)
-            history.terms = terms
+    standing = in_effect(records)
+    history.terms = _latest_terms(standing)
+    if not history.terms and any(each.state == "merged" for each in history.disposals):
+        # To merge the undoing of merged work changes the user's branch, and so needs proof too.
+        history.terms = _latest_terms(records)
+    for event in (record.event for record in standing):
         if isinstance(event, ev.RunStarted | ev.RunEnded):
             history.ending = event if isinstance(event, ev.RunEnded) else None
     history.run_status = history.ending.status if history.ending else None
     return history
+
+
+def _latest_terms(records: list[ev.Record]) -> Terms | None:
+    terms = None
+    for event in (record.event for record in records):
+        if isinstance(event, ev.RunStarted | ev.SettingsChanged) and has_goals(event.settings):
+            terms, had = terms_of(event.settings), terms
+            if had and had.until and not terms.until:
+                terms = replace(terms, until=had.until, seconds=had.seconds)
+    return terms
 
 
 def last_round(tx: Tx, session: str, after: int) -> Round:

@@ -126,11 +126,19 @@ def inspect_branch(worktree: Worktree, disposals: Sequence[Disposal]) -> Branch:
         return Branch(tree, target, coming, None if landed else last)
     if last and landed:
         return Branch(tree, target, landed, last)
-    start = worktree.copy and git.commit_id(worktree.copy.start)
+    start = _start_of(git, worktree)
     if start and (began := git.tree_id(start)) != tree:
         by_hand = Disposal("merged", tree, target or "HEAD")
         return Branch(tree, target, Comparison(git, began, tree), by_hand)
     return Branch(tree, target, coming, last)
+
+
+def _start_of(git: Git, worktree: Worktree) -> str | None:
+    """Returns the commit that the branch began at. Only one that has had a run records it."""
+    if copy := worktree.copy:
+        return git.commit_id(copy.start)
+    moves = git.text("rev-list", "--walk-reflogs", worktree.ref, "--").split()
+    return moves[-1] if moves else None
 
 
 def _what_landed(git: Git, merge: Disposal) -> Comparison | None:
