@@ -104,6 +104,8 @@ async def test_each_run_in_a_checkout_has_its_own_size_and_marks(run, model, pro
     assert [each.marks for each in found] == [[], [], ["undone"], ["fork of s"]]
     assert [each.state for each in found] == ["unchecked"] * 3 + ["empty"]
     assert found[0].next_command == "treadle diff s"
+    assert [each.superseded for each in found] == [True, True, False, False]
+    assert found[0].details[0].startswith("after a later run: unchecked")
     assert "Three." in (await report(runner._runtime, 0)).sections()["Undone"][0]
     await runner.session("s").undo(redo=True)
     assert not any(each.undone for each in await completed(runner))

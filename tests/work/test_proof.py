@@ -410,3 +410,36 @@ async def test_a_check_that_mends_the_code_first_has_not_passed_what_would_land(
     commit(project, {"c": ""})
     assert (await night.session.merge()).proof == "checked"
     assert (project / "app.py").read_text() == "good code\n"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("first", "second", "commits"),
+    [
+        ("echo 2 > a", "echo 3 > a", 2),
+        ("echo 2 > a; touch a.orig", "rm a.orig", 1),
+        ("cat .env > a", "echo 3 > a", 1),
+    ],
+)
+async def test_history_that_hides_a_stray_file_or_a_secret_is_folded(
+    night, project, first, second, commits
+):
+    commit(project, {".gitignore": ".env\n"})
+    (project / ".env").write_text("PAYMENT_KEY=q7Zr2LmX9vTb4KpW8sYd\n")
+    before = len(subjects(project))
+    await night.does(first, "Change the thing")
+    await night.does(second, "Correct the thing")
+    await night.session.merge()
+    assert len(subjects(project)) == before + commits
+    history = git(project, "log", "-p")
+    assert "q7Zr2" not in history and "a.orig" not in history
+
+
+@slow
+async def test_the_commit_of_a_failed_run_does_not_reach_the_user(night, project, run, model):
+    model.script(bash("echo 2 > a"), call("give_up", reason="stuck"))
+    await run(worktree=True, mode="auto")
+    before = subjects(project)
+    await night.does("echo 3 > a", "Finish the thing")
+    await night.session.merge()
+    assert subjects(project) == ["Finish the thing", *before]

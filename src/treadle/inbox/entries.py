@@ -45,6 +45,8 @@ class ReportEntry(Value, frozen=True):
     # These two are of the session as it is now, after any later run.
     state: WorkState | None = None
     next_command: str = ""
+    # The session has had a later run, so its state says nothing of this one.
+    superseded: bool = False
     undone: bool = False
     forked_from: str | None = None
     # What to know before a merge. They are empty unless git was asked about the work.
@@ -81,7 +83,8 @@ class ReportEntry(Value, frozen=True):
         """The lines that follow its own."""
         if self.session is None:
             return []
-        state = [self.state] if self.state and self.state != "empty" else []
+        since = "after a later run: " * self.superseded
+        state = [since + self.state] if self.state and self.state != "empty" else []
         figures = " · ".join([*self.marks, *state, *self.figures])
         return [figures, *self.cautions, f"next: {self.next_command}"]
 
@@ -171,6 +174,7 @@ async def make_entries(runtime: Runtime, found: Sequence[Found]) -> list[ReportE
             compactions=run.compactions if run else 0,
             state=state,
             next_command=next_command(row, state, branches[row.id], work),
+            superseded=bool(run and run.superseded),
             undone=bool(milestone and milestone.undone),
             forked_from=row.origin,
             conflicts=tuple(work.conflicts) if work and is_open else (),

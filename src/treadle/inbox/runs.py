@@ -57,6 +57,7 @@ class RunRecord(Struct):
     milestones: list[Milestone] = []
     retries: int = 0
     compactions: int = 0
+    superseded: bool = False
     # None until it is measured, and if it cannot be.
     size: ChangeSize | None = None
     # What is still to be measured.
@@ -114,6 +115,8 @@ def _fold(records: list[ev.Record]) -> list[RunRecord]:
             case ev.RunStarted(settings, continues=continues):
                 parked, gave_up, checks = False, False, ()
                 if not (continues and runs):
+                    for earlier in runs[-1:]:
+                        earlier.superseded = True
                     runs.append(RunRecord(settings.budget, record.at, record.seq or 0))
                 if continues:
                     runs[-1].size = None

@@ -13,7 +13,7 @@ async def pr(context: CommandContext, arguments: str) -> SlashResult:
     session = await context.handle()
     work = await session.work()
     doing = f"update {work.pull_request}" if work.pull_request else "open a pull request"
-    question = f"Push {work.branch} and {doing}? The work is {work.text}."
+    question = f"Push {work.branch} and {doing}? The work {work.stands}."
     if work.branch and not await context.confirm(question, ""):
         return SlashResult("Nothing was pushed.")
     request = Request(draft="draft" in words, force="force" in words, expect=work.version)

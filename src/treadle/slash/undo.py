@@ -32,7 +32,7 @@ async def diff(context: CommandContext, arguments: str) -> SlashResult:
         "" if found.files or found.git else "No changes.",
         *_sections(found),
         *_sections(found.work),
-        md.text(f"The work is {found.work.text}.") if found.work.state != "empty" else "",
+        md.text(f"The work {found.work.stands}.") if found.work.state != "empty" else "",
         cut if len(patch) > MAX_DIFF_CHARS else "",
     )
     return SlashResult(text, diff=patch[:MAX_DIFF_CHARS])

@@ -66,6 +66,10 @@ class WorkFeature(Feature):
         facts = await asyncio.to_thread(inspect_work, session.runtime.home, session.row, history)
         state, text = state_of(history, facts)
         lines = [f"the work is {text}"] if state == "unchecked" and history.has_passed else []
+        proof = PASSED.get(session.state)
+        # A snapshot's tree lacks the files that a rule closes, so the two can have different ids.
+        if state == "verified" and verdict and proof and proof.tree not in (None, facts.tree):
+            lines.append(f"on the branch, those files are the tree {facts.tree[:12]}")
         if facts.strays and state not in ("merged", "discarded"):
             lines.append(f"these new files look stray: {list_paths(facts.strays)}")
         notes = [STATE.event(state, "\n".join(lines))]

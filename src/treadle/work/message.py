@@ -6,7 +6,7 @@ from treadle.worktrees.message import from_paths
 
 MAX_LISTED = 50
 # These subjects say nothing of the change.
-_BOOKKEEPING = ("Undo: ", "Redo: ", UNFINISHED)
+BOOKKEEPING = ("Undo: ", "Redo: ", UNFINISHED)
 
 
 def commit_message(git: Git, base: str, branch: str) -> str:
@@ -17,7 +17,7 @@ def commit_message(git: Git, base: str, branch: str) -> str:
     """
     options = ("-z", "--reverse", "--no-merges", "--no-show-signature", "--format=%B")
     every = [_without_trailer(each) for each in git.fields("log", *options, f"{base}..{branch}")]
-    messages = [each for each in every if each and not each.startswith(_BOOKKEEPING)]
+    messages = [each for each in every if each and not each.startswith(BOOKKEEPING)]
     if not messages:
         return from_paths(list(git.tree_changes(git.text("merge-base", base, branch), branch)))
     first, *later = dict.fromkeys(messages)

@@ -49,7 +49,12 @@ class Work(Value, frozen=True):
     version: str
 
     def __str__(self) -> str:
-        return f"the work is {self.text}"
+        return f"the work {self.stands}"
+
+    @property
+    def stands(self) -> str:
+        """The state as it follows a subject, such as "is unchecked" or "has failed: …"."""
+        return f"{'has' if self.state == 'failed' else 'is'} {self.text}"
 
     def sections(self) -> dict[str, Sequence[object]]:
         """Gives what to know before a merge, as lists under their headings."""
@@ -65,7 +70,7 @@ class Work(Value, frozen=True):
         if expect is not None and expect != self.version:
             raise Settled(
                 f"the work of session {self.session} has changed since you looked",
-                f"Nothing was done. It is now {self.text}.",
+                f"Nothing was done. Now it {self.stands}.",
             )
 
 

@@ -27,6 +27,7 @@ from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished
 from treadle.work.merging import candidate
 from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.commit_rules import CommitRules, HookFiles, read_rules
+from treadle.work.merging.drafts import has_unfit_history
 from treadle.work.merging.evidence import (
     Evidence,
     changed_ignored,
@@ -211,8 +212,12 @@ class Prover:
             return reworded or (request.squash and len(own) > 1)
         if request.squash or rules.hooks or rules.signs or found.converted:
             return True
-        is_unfiltered = self.is_users and candidate.ever_had_filtered_files(git, found)
-        return is_unfiltered or bool(candidate.conflicted_commits(git, found))
+        if candidate.conflicted_commits(git, found):
+            return True
+        return self.is_users and (
+            candidate.ever_had_filtered_files(git, found)
+            or has_unfit_history(git, found.onto, found.tip)
+        )
 
     def _plan(
         self, found: Candidate, rules: CommitRules, evidence: Evidence, message: str
