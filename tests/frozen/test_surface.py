@@ -30,6 +30,7 @@ def test_every_public_name_is_as_it_was_released():
     assert surface.breaches(promised(observed=False), surface.declared()) == [], ADVICE
 
 
+@pytest.mark.slow
 def test_commands_and_routes_keep_their_keys_and_codes(breaches_on_tour):
     assert breaches_on_tour() == [], ADVICE
 

@@ -138,6 +138,7 @@ def test_a_command_imports_the_worktrees_code(layout, shop, home, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["auto", "full"])
+@pytest.mark.slow
 async def test_broken_code_fails_although_the_checkout_passes(mode, shop, run, model, monkeypatch):
     inside(shop, None, monkeypatch)
     before = picture(shop)
