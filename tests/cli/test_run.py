@@ -33,6 +33,7 @@ def test_a_long_prompt_is_cut_with_a_count_of_the_rest(agent, model):
     assert "4\n… 1 more line\n" in process.err
 
 
+@pytest.mark.slow
 def test_the_answer_goes_to_stdout_and_plain_progress_to_stderr(agent, model):
     noisy = bash(r"printf '\033[31mred\033[0m \033]0;title\007'")
     model.script(say("Looking\x1b[2J") + noisy, say("the answer").with_usage(1000, 5, 500))
@@ -154,6 +155,7 @@ def test_ctrl_c_in_the_second_of_three_calls_gives_each_one_result(agent, model)
     assert {path.name for path in agent.project.iterdir()} == {"began", "gate"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_other_signals_only_let_go(agent, model, number):
     model.script(bash(GATED), say("done"))

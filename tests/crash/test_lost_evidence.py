@@ -33,6 +33,7 @@ def remove_jobs(agent):
     subprocess.run("rm -r jobs/*", shell=True, cwd=agent.home, check=True)
 
 
+@slow
 def test_a_command_whose_record_was_removed_is_a_question(agent, model):
     model.script(bash(EFFECT), say("done"))
     agent.start("go", "--mode", "auto").kill_when(exists="effects")

@@ -32,6 +32,7 @@ def test_a_job_runs_once_and_its_ending_is_told_once(model, tmp_path):
         assert notice.count("exit status 3") == notice.count("42!") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stride", STRIDES)
 def test_no_child_starts_twice_and_each_reports_once(model, tmp_path, stride):
     both = call("agent", task="help", name="a") + call("agent", task="help", background=True)

@@ -129,6 +129,7 @@ def job_that_printed(home, text):
 SEEDS = [(0, 4), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in range(1, 25))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "length"), SEEDS)
 def test_undo_leaves_what_the_user_alone_would_have(agent, home, monkeypatch, seed, length):
     for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):

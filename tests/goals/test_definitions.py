@@ -99,6 +99,7 @@ def test_what_defines_a_command(project, command, expected):
     assert {str(p.relative_to(project)) for p in found if p.exists()} == expected
 
 
+@slow
 @pytest.mark.parametrize(
     ("command", "patterns", "script", "expected"),
     [

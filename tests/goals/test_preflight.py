@@ -28,6 +28,7 @@ async def shown(run):
     return note.text
 
 
+@slow
 async def test_the_model_and_the_user_hear_how_the_checks_stand(start, model):
     model.script(say("I need more time."))
     checks = ["true", "echo 2 of 3 failed; false", "no-such-runner -q"]

@@ -53,6 +53,7 @@ async def completed(runner):
     return (await report(runner._runtime, 0)).completed
 
 
+@pytest.mark.slow
 async def test_a_branch_has_its_size_cost_state_and_next_command(
     run, model, project, runner, configure, shorten
 ):

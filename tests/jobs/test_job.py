@@ -114,6 +114,7 @@ async def test_a_stop_asks_first_and_then_kills(start, project):
     assert job.tail(1000).text.count("asked") == 1
 
 
+@pytest.mark.slow
 async def test_leftovers_run_past_the_status_and_the_deadline_until_stopped(start, project):
     job = await start(f"({GATE}; echo late; sleep 300) & echo $! > pid; exit 2", timeout=0.5)
     assert await job.wait() == Exit("exited", 2, leftovers=True)

@@ -48,6 +48,7 @@ async def test_long_names_reach_their_own_tools_and_a_bad_schema_costs_one(confi
     assert sorted(model.requests[-1].tool_results) == [f"{name} ran" for name in names]
 
 
+@pytest.mark.slow
 async def test_output_is_bounded_and_images_and_resources_pass(configure, model, run):
     configure(small())
     image = {"type": "image", "mimeType": "image/jpeg", "data": base64.b64encode(PNG).decode()}
@@ -161,6 +162,7 @@ async def test_an_edit_reaches_the_next_run_and_spares_the_current(
     await eventually(lambda: not any(map(is_running, lines(project / "starts"))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "die", "status", "effects"),
     [

@@ -101,6 +101,7 @@ async def test_identical_calls_stay_two_and_empty_arguments_are_an_object(connec
     assert [(call.name, call.arguments) for call in reply.calls] == [("ls", "{}")] * 2
 
 
+@pytest.mark.slow
 async def test_an_id_that_a_server_reuses_is_unique_on_the_wire(api, scripted, connect):
     again = raw_call("bash", "{}", id="call_0")
     scripted.script(again + again, again, say("done"))

@@ -156,6 +156,7 @@ async def test_a_request_is_not_ended_along_with_the_one_before_it():
     await client.close()
 
 
+@pytest.mark.slow
 async def test_a_finished_request_is_freed_without_the_collector(connect):
     # Each holds a whole history, so a few hundred that wait for a collection take gigabytes.
     gc.collect()

@@ -13,6 +13,7 @@ def told_at(model):
     return [n for n, each in enumerate(model.requests, 1) if "same calls" in each.messages[-1].text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 2, 3])
 async def test_a_circle_is_told_once_and_then_parks(run, model, steps):
     model.script(*[call("read", path=f"missing{n}") for n in range(steps)] * 20)

@@ -197,6 +197,7 @@ class Story:
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 13))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("api", MODELS)
 async def test_each_request_extends_the_last_and_none_is_refused(api, seed, runner, model, project):

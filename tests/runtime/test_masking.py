@@ -21,6 +21,7 @@ def env_file(home, project, monkeypatch):
     return project / ".env"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "full"])
 async def test_no_secret_reaches_the_model_the_store_a_hook_or_an_export(
     mode, run, model, project, home, configure, runner

@@ -70,6 +70,7 @@ def test_a_command_that_no_keeper_claimed_is_started(killed, model):
     assert agent.read("effects") == "ran\n"
 
 
+@pytest.mark.slow
 def test_a_command_that_still_runs_is_watched_again(agent, model):
     model.script(bash(GATED), say("done"))
     agent.start("go").kill_when(exists="began")

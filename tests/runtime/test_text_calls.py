@@ -57,6 +57,7 @@ BARE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", MARKED + BARE)
 def test_a_call_written_as_text_is_recognised(text):
     assert is_call(text, TOOLS)

@@ -118,6 +118,7 @@ async def test_a_refusal_with_an_offer_of_other_help_is_no_success(run, model):
     assert (await run(mode="auto")).status == "failed"
 
 
+@pytest.mark.slow
 async def test_a_model_that_only_waited_gets_to_go_on(run, model):
     model.script(bash("sleep 0.3", background=True), say("Waiting."), say(""), say("Built."))
     assert (await run(mode="auto")).text == "Built."

@@ -91,6 +91,7 @@ async def passes(clock, seconds):
     await eventually(lambda: clock.time >= seconds)
 
 
+@slow
 async def test_a_wait_survives_a_restart_and_tells_the_inbox_once(
     daemon, model, provider, clock, configure, home
 ):

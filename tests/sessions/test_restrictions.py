@@ -153,6 +153,7 @@ def crossed():
             yield pytest.param(way, [name], id=f"{way}-{name}", marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "names"), list(crossed()))
 async def test_a_derived_session_has_no_more(runner, model, project, configure, way, names):
     configure('permissions.deny = ["bash(rm *)"]')

@@ -31,6 +31,7 @@ async def begun(folder):
     await asyncio.to_thread(until, (folder / "began").exists)
 
 
+@slow
 async def test_steps_build_on_each_other_and_end_on_the_tasks_branch(team, task, project, runner):
     team.steps = [step("a", check="test -e a.txt; touch litter"), step("b", "a", review=False)]
     team.work["b"] = [bash("cp a.txt b.txt")]

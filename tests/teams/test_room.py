@@ -30,6 +30,7 @@ async def posts(runner):
     return [(each.sender, each.recipient, each.text) for each in found]
 
 
+@pytest.mark.slow
 async def test_a_question_wakes_the_planner_and_its_words_come_back(team, task, model, runner):
     asks = call("room", action="ask", to="Planner", text="Tabs?")
     cast(model, [step("a", review=False)], a=[asks, say("done")])
@@ -83,6 +84,7 @@ async def test_a_post_reaches_a_seat_at_work_once(team, task, model):
     assert team.requests("b")[-1].text.count("> Renamed it.\n> [Room post 9]") == 1
 
 
+@pytest.mark.slow
 async def test_a_flood_and_an_unknown_seat_are_refused(team, task, model, runner):
     flood = call("room", action="post", to="nobody", text="x")
     for n in range(MAX_POSTS_A_MINUTE + 1):

@@ -186,6 +186,7 @@ RULES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("words", "made", "good", "bad"), RULES, ids=[rule[0] for rule in RULES])
 def test_a_rule_refuses_only_what_breaks_it(model, words, made, good, bad):
     model.respond(lambda request: say("accepted"))

@@ -200,6 +200,7 @@ def test_an_sdk_reads_every_part_of_a_reply(sdk, model):
     assert heard.tokens == (100, 20, 60)
 
 
+@pytest.mark.slow
 def test_a_history_reads_the_same_whichever_sdk_sent_it(sdk, model):
     model.script(think("Hmm") + say("Both.") + call("read", path="a") + call("read"), say("Done."))
     sdk.ask()
@@ -318,6 +319,7 @@ def test_anthropic_refuses_thinking_under_a_changed_prefix_even_after_a_restart(
     assert "The block is bound to a different conversation" in restarted.refusals[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sdk", [Responses], indirect=True)
 def test_openai_drops_reasoning_under_a_changed_prefix_and_reports_it(sdk, model):
     model.script(think("Hmm") + call("read"), say("Done."))

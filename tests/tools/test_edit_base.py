@@ -62,6 +62,7 @@ async def test_a_change_killed_at_any_step_is_finished_exactly_once(project):
     assert found == {BEFORE, AFTER}
 
 
+@pytest.mark.slow
 async def test_a_killed_change_that_is_aborted_says_what_is_on_disk(project):
     said = set()
     async for file, call in deaths(project, linked=False):

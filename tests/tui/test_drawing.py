@@ -52,6 +52,7 @@ async def matches(user, name):
     await user.until(lambda: user.screen == path.read_text())
 
 
+@pytest.mark.slow
 async def test_a_conversation_at_80_by_24(terminal, model, project):
     (project / "a.py").write_text("x = 1\n")
     items = [{"text": "Fix it", "status": "done"}, {"text": "確認する", "status": "in_progress"}]

@@ -65,6 +65,7 @@ async def appears(path):
             await asyncio.sleep(0.01)
 
 
+@slow
 async def test_what_the_user_does_between_effects_stays(play, undo, runner, project):
     write(project, {"both": TEXT})
 

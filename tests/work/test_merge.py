@@ -53,6 +53,7 @@ async def test_a_merge_is_suggested_only_while_the_branch_has_work(repository, s
     assert said == ["the branch treadle/s has nothing to merge", work, work]
 
 
+@pytest.mark.slow
 @sandboxed
 async def test_a_confined_agent_works_and_commits_there(repository, run, model, project):
     model.script(

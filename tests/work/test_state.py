@@ -35,6 +35,7 @@ async def worktree_of(session):
     return Path((await session.info()).worktree)
 
 
+@pytest.mark.slow
 async def test_a_pass_belongs_to_one_tree(run, model, session, project, marks):
     model.script(bash("echo good > a"), say("ok"), bash("echo worse > a"), say("ok"))
     await run(worktree=True, until=CHECK, mode="auto")
@@ -144,6 +145,7 @@ async def test_discarded_work_stays_so_until_it_changes(run, model, session, run
     assert (await session.work()).state == "discarded"
 
 
+@pytest.mark.slow
 async def test_the_commit_is_described_by_the_answer_in_the_logs_style(run, model, project):
     git(project, "commit", "-q", "--allow-empty", "-m", "fix(core): keep {braces}")
     message = "fix(a): make it good\n\n# It was bad."

@@ -14,6 +14,7 @@ def billed(project, *sizes):
     return [turn.with_usage(size, 0) for turn, size in zip(turns, sizes, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size", "options", "compacted"),
     [

@@ -40,6 +40,7 @@ def test_a_merge_keeps_what_is_staged_unstaged_and_untracked(tree, project):
     assert merge(project) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("theirs", "mine", "how"),
     [

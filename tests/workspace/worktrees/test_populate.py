@@ -174,6 +174,7 @@ async def test_a_later_shell_with_another_python_still_runs_the_worktrees_code(
     assert model.last_tool_result.endswith("/s/work/src/shop/__init__.py\n")
 
 
+@pytest.mark.slow
 async def test_a_check_can_make_scratch_files_in_the_home(shop, run, model, monkeypatch):
     write(Path.home(), {"dotfiles/rc": "mine"})
     (Path.home() / ".rc").symlink_to("dotfiles/rc")
@@ -280,6 +281,7 @@ async def test_an_active_environment_that_the_check_names_by_its_path(
     assert result.status == "completed", result.text
 
 
+@pytest.mark.slow
 async def test_the_users_stash_cannot_be_taken(shop, run, model):
     write(shop, {"pyproject.toml": "# mine"})
     git(shop, "stash")
@@ -334,6 +336,7 @@ def test_an_environment_that_poetry_finds_by_the_path_is_activated(shop, home):
     assert venv.name == name and venv.is_relative_to(worktree.folder) and venv.is_dir()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -373,6 +376,7 @@ async def test_a_guarding_hook_keeps_the_users_programs(shop, run, model, config
     assert (Path.home() / "after_call").read_text().endswith("/s/work/.venv/bin/python\n")
 
 
+@pytest.mark.slow
 async def test_a_quick_edit_of_the_same_length_is_not_hidden_by_bytecode(shop, run, model):
     file = "src/shop/__init__.py"
     edit = f"touch -r {file} /tmp/was; echo PRICE = 1 > {file}; touch -r /tmp/was {file}"
