@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.errors import Settled, UsageError
+from treadle.core.errors import UsageError
 from treadle.core.text import one_line, path_text
 from treadle.goals.terms import Terms
 from treadle.runtime.runtime import Runtime
@@ -35,6 +35,7 @@ from treadle.work.merging.evidence import (
     read_evidence,
     tampering,
 )
+from treadle.work.merging.final_commit import move_branch, write_commit
 from treadle.work.merging.refusals import (
     CAN_BE_HANDED_BACK,
     BothChanged,
@@ -50,9 +51,8 @@ from treadle.work.merging.trial import TrialFailed, run_trial
 from treadle.work.merging.trial_feature import TrialOutcome, TrialPlan
 from treadle.work.message import commit_message
 from treadle.work.state import describe_work
-from treadle.work.trees import branch_of, left_uncommitted, work_tree
-from treadle.workspace.git import GitError, open_checkout
-from treadle.workspace.worktrees import submodules
+from treadle.work.trees import branch_of, left_uncommitted
+from treadle.workspace.git import open_checkout
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.merging import Conflict
 from treadle.workspace.worktrees.worktree import Worktree
@@ -60,7 +60,6 @@ from treadle.worktrees.feature import list_paths
 from treadle.worktrees.message import from_block, from_paths
 
 PUSH_HOOK = "pre-push"
-SIGNING_SECONDS = 120
 T = TypeVar("T")
 # "checked" just now, or "verified" by an earlier pass of that very tree.
 Proof = Literal["checked", "verified", "unchecked", "forced"]
@@ -299,58 +298,22 @@ class Prover:
         has_message = asked is None or Finished(found.tip, asked) in finished
         if has_message and git.is_ancestor(found.onto, found.tip):
             return found.tip
-        parents = ("-p", found.onto, "-p", found.tip)
-        return git.text("commit-tree", found.tree, *parents, input=_encoded(message))
+        return write_commit(git, found.tree, [found.onto, found.tip], message)
 
     async def _finish(
         self, found: Candidate, outcome: TrialOutcome, parents: list[str], rules: CommitRules
     ) -> str:
         """Makes the one commit, and moves the session's branch to it."""
-        commit = await asyncio.to_thread(self._commit, outcome, parents, rules)
+        git = replace(self.git, prompts=self._audience.prompts and rules.signs)
+        commit = await asyncio.to_thread(
+            write_commit, git, outcome.tree, parents, outcome.message, signs=rules.signs
+        )
         notes = [FINISHED.event(Finished(commit, self._request.message))]
         if outcome.results and outcome.tree != found.work_tree:
             notes.append(CHECKED.event(Checked(outcome.tree, True, outcome.results, fresh=True)))
         await self.note(*notes)
-        await asyncio.to_thread(self._adopt, found, commit)
+        await asyncio.to_thread(move_branch, self.git, self.worktree, found, commit)
         return commit
-
-    def _commit(self, outcome: TrialOutcome, parents: list[str], rules: CommitRules) -> str:
-        options = [word for parent in parents for word in ("-p", parent)] + ["-S"] * rules.signs
-        git = replace(self.git, prompts=self._audience.prompts and rules.signs)
-        message = _encoded(outcome.message)
-        try:
-            done = git.run(
-                "commit-tree", outcome.tree, *options, input=message, seconds=SIGNING_SECONDS
-            )
-        except GitError as error:
-            if not rules.signs:
-                raise
-            hint = "Nothing was changed. Unlock your signing key, or merge at a terminal."
-            raise GitError(
-                indented("the commit could not be signed", error.message), hint
-            ) from None
-        return done.stdout.decode().strip()
-
-    def _adopt(self, found: Candidate, commit: str) -> None:
-        worktree = self.worktree
-        if work_tree(worktree) != found.work_tree:
-            raise Settled(
-                f"the files in {worktree.path} changed during the checks",
-                "Nothing was changed. Look at them, and try again.",
-            )
-        if not worktree.ready:
-            self.git.run("update-ref", worktree.ref, commit, found.tip)
-            return
-        with worktree.git() as git:
-            follows = submodules.are_untouched(git)
-            # One command, which goes on to its end even if we are killed.
-            git.run("reset", "--quiet", "--hard", commit)
-            if follows:
-                submodules.update(git, worktree.origin)
-
-
-def _encoded(message: str) -> bytes:
-    return f"{message}\n".encode(errors="replace")
 
 
 def _account(evidence: Evidence, outcome: TrialOutcome, *, force: bool) -> tuple[Proof, str]:
