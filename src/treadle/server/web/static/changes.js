@@ -155,7 +155,8 @@ function gapsAround(row) {
 
 // The choice is shown for as long as something is being done with it.
 document.addEventListener("focusin", ({ target }) => {
-  if (!target.closest(".line, .comment")) for (const row of $$(".chosen")) row.classList.remove("chosen");
+  if (target.closest(".line, .comment")) return;
+  for (const row of $$(".chosen")) row.classList.remove("chosen");
 });
 
 // Dialogs
@@ -228,7 +229,10 @@ function onKey({ key, shiftKey, target }) {
   const focused = target.closest(".file");
   const file = focused && isInView(focused) ? focused : fileInView();
   const following = (by) => files[files.indexOf(file) + by];
-  const comment = () => (row ? startComment(file, choose(row, row.matches(".chosen"))) : file && startComment(file, []));
+  const comment = () => {
+    if (row) return startComment(file, choose(row, row.matches(".chosen")));
+    return file && startComment(file, []);
+  };
   const line = (by) => () => focusRow(step(by, lines), shiftKey);
   const hunk = (by) => () => focusRow(step(by, startsOfHunks), false, "center");
   const actions = {
