@@ -20,8 +20,8 @@ HEAD = """\
 `make docs` generates this page from the code.
 
 Every front end calls the same operations, so a session that began in one can go on in any other.
-The terminal UI, editors and the page also take [slash commands](slash-commands.md), which count
-for them here, and `TEXT` is any other line that is typed there. In a route,
+The terminal UI, editors and the page also take [slash commands](terminal.md#slash-commands),
+which count for them here, and `TEXT` is any other line that is typed there. In a route,
 `…` stands for `/api/sessions/ID`.
 """
 # Each is known by its function, counted from the package `treadle`.

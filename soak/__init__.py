@@ -1,1 +1,1 @@
-"""A night's work under a daemon that is killed again and again. docs/soak.md has the method."""
+"""A night of work, with crashes all through it. docs/durability.md has the method."""

@@ -13,7 +13,7 @@ from soak.night import Night
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m soak", description="See docs/soak.md.")
+    parser = argparse.ArgumentParser("python -m soak", description="See docs/durability.md.")
     parser.add_argument("--kills", type=int, default=1000, metavar="N")
     parser.add_argument("--seed", type=int, default=1, metavar="S")
     parser.add_argument(

@@ -50,7 +50,7 @@ def test_every_key_of_every_table_is_on_some_page():
     [
         (r'^    name = "(\w+)"\n    description\b', "tools.md"),
         (r'"(TREADLE_[A-Z_]+)"', "configuration.md"),
-        (r'Route\(\s*"[A-Z]+",\s*"[^"]*/(\w+)"', "api.md"),
+        (r'Route\(\s*"[A-Z]+",\s*"[^"]*/(\w+)"', "library.md"),
     ],
     ids=["tools", "variables", "routes"],
 )

@@ -37,8 +37,8 @@ def test_an_example_runs(script, code, model, project, monkeypatch):
     assert model.refusals == []
 
 
-def test_the_embedding_page_covers_the_public_api():
-    page = (DOCS / "embedding.md").read_text()
+def test_the_library_page_covers_the_public_api():
+    page = (DOCS / "library.md").read_text()
     kinds = {*events.Stored.__args__, *filter(_is_shown_live, vars(live).values())}
     classes = (treadle.Runner, treadle.Run, treadle.Session)
     names = [

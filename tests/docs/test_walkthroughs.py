@@ -25,7 +25,7 @@ def put(path, text):
 
 async def test_the_kernels_graph_ranks_the_causes_of_the_bugs(run, model, project):
     put(project / "reports", "It crashes.\n\nThank you!")
-    model.script(call("python", code=example("kernel", "python")))
+    model.script(call("python", code=example("tools", "python")))
     model.script(say('"bug"'), when="Classify:\nIt crashes.")
     model.script(say('"other"'), when="Classify:\nThank you!")
     model.script(say("A null pointer."), when="Find the cause")
@@ -36,7 +36,7 @@ async def test_the_kernels_graph_ranks_the_causes_of_the_bugs(run, model, projec
 
 async def test_the_hooks_lint_and_refuse(run, model, configure):
     # The webhook's address is not ours to call.
-    configure(example("hooks", "toml").rpartition("[[hooks]]")[0])
+    configure(example("mcp-and-hooks", "toml", "[[hooks]]").rpartition("[[hooks]]")[0])
     model.script(
         bash("echo terraform"), call("write", path="a.py", content="import os\n"), say(".")
     )
@@ -58,9 +58,14 @@ async def test_the_patch_applies(run, model, project):
 
 
 async def test_the_skill_the_template_and_the_role_reach_the_model(run, model, project):
-    put(project / ".treadle/skills/release/SKILL.md", example("projects", "markdown", "release"))
-    put(project / ".treadle/prompts/fix.md", example("projects", "markdown", "$1"))
-    put(project / ".treadle/agents/reviewer.md", example("roles", "markdown"))
+    put(
+        project / ".treadle/skills/release/SKILL.md", example("instructions", "markdown", "release")
+    )
+    put(project / ".treadle/prompts/fix.md", example("instructions", "markdown", "$1"))
+    put(
+        project / ".treadle/agents/reviewer.md",
+        example("instructions", "markdown", "You review code"),
+    )
     model.script(say("."))
     await run('/fix src/app.py "the login test"', role="reviewer")
     (request,) = model.requests
@@ -107,10 +112,10 @@ def shell(model, project, configure, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "holding", "shown"),
     [
-        ("getting-started", "treadle undo", "+++ b/work0"),
-        ("worktrees", "", "+++ b/work0"),
+        ("first-hour", "treadle undo", "+++ b/work0"),
+        ("worktrees", "--worktree", "+++ b/work0"),
         ("teams", "treadle merge api", "merged treadle/api"),
-        ("goals", "", "Done."),
+        ("goals", "--until", "Done."),
         ("budgets", "--session big", "Done.\nDone."),
         ("loops", "loop run tests", "completed"),
     ],
@@ -126,8 +131,8 @@ def test_the_first_night_ends_in_a_report_of_checked_work(shell, project):
         return [each["status"] for each in json.loads(shell("treadle sessions --json"))]
 
     try:
-        shell(example("getting-started", "sh", "--detach --worktree"))
-        shell(example("getting-started", "sh", "treadle web"))
+        shell(example("first-hour", "sh", "--detach --worktree"))
+        shell(example("first-hour", "sh", "treadle web"))
         until(lambda: statuses() == ["completed", "completed"], "the run and the team")
     finally:
         shell("treadle service stop")

@@ -14,7 +14,7 @@ from treadle.core.text import visible
 from treadle.testing import bash, say
 from treadle.transcript import markdown as md
 
-DOC = Path(__file__).parents[2] / "docs" / "slash-commands.md"
+DOC = Path(__file__).parents[2] / "docs" / "terminal.md"
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = st.lists(
     st.sampled_from([*"\\`*_[]()<>|~&#!-+=.:\n\t a1\x1b\u202e", "```", "<b>", "&lt;", "    ", "\r"])

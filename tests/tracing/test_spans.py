@@ -39,7 +39,7 @@ def official_names():
 def assert_conventional(spans):
     names = {name for span in spans for name in span.attributes}
     assert {name for name in names if not name.startswith("treadle.")} <= official_names()
-    manual = (Path(__file__).parents[2] / "docs/tracing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/daemon.md").read_text()
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 
