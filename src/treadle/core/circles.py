@@ -15,13 +15,14 @@ import msgspec
 
 from treadle.core.content import ToolCall, Value
 from treadle.core.events import ToolResult
+from treadle.core.regex import lazy_compile
 
 # The name of the limit that such a run parks on.
 CIRCLES = "circles"
 MAX_CIRCLE_STEPS = 4
 LAPS_UNTIL_TOLD = 4
 LAPS_UNTIL_PARKED = 8
-_NUMBERED = re.compile(r"[^\W_]*\d[^\W_]*")
+_NUMBERED = lazy_compile(r"[^\W_]*\d[^\W_]*")
 # What differs from one run of a command to the next, and says nothing of the work. Each begins a
 # word. They stay text, since a run that repeats no call need not compile them.
 _NOISE = (

@@ -3,43 +3,45 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from treadle.core.regex import lazy_compile
+
 # Only the first group counts at the end of a longer word, as in PGPASSWORD or npm's _authToken.
-_SECRET_WORD = re.compile(
+_SECRET_WORD = lazy_compile(
     r".*(PASSWORD|PASSWD|SECRET|TOKEN|(API|ACCESS|SECRET|PRIVATE|SIGNING)KEY)|"
     r"SSHPASS|JWT|BEARER|AUTHORIZATION|KEYS?|SECRETS|PASS|PASSPHRASE|PWD|PAT|AUTH|"
     r"CREDENTIALS?|CREDS|COOKIE|SALT|DSN|WEBHOOK"
 )
 # A name that ends in one of these says something about a credential, and is none.
-_ABOUT = re.compile(
+_ABOUT = lazy_compile(
     r"FILE|PATH|DIR|HOME|SOCK|SOCKET|ID|NAME|USER|USERNAME|HOST|DOMAIN|PORT|REGION|TYPE|METHOD|"
     r"MODE|PROVIDER|BACKEND|HELPER|COMMAND|CMD|HEADER|PREFIX|ALGORITHM|LENGTH|SIZE|LIMIT|TTL|"
     r"TIMEOUT|EXPIRY|EXPIRATION|SECONDS|MINUTES|ENABLED|DISABLED|REQUIRED|ENDPOINT|URL|URI|"
     r"ISSUER|AUDIENCE|SCOPES?|MODEL|ROUTE|REDIRECT|CALLBACK|ORIGINS?|STRATEGY|DRIVER|GUARD|AGE"
 )
-_NO_SECRET = re.compile(
+_NO_SECRET = lazy_compile(
     r"(OLD)?PWD|GIT_CONFIG_KEY_\d+|GPG_KEYS?|.*(PUBLIC|PUBLISHABLE|SORT|PARTITION)_KEY"
 )
-ENV_FILE = re.compile(r"(?i)\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars")
+ENV_FILE = lazy_compile(r"(?i)\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars")
 # These are committed, and hold placeholders.
-SAMPLE = re.compile(r"(?i)example|sample|template|\.dist\b")
+SAMPLE = lazy_compile(r"(?i)example|sample|template|\.dist\b")
 # The headers that carry a telemetry service's key.
-COLLECTOR_HEADERS = re.compile(r"OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
+COLLECTOR_HEADERS = lazy_compile(r"OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
 # Those, and the sessions of password managers.
-_SECRET_NAME = re.compile(rf"BW_SESSION|OP_SESSION_\w+|{COLLECTOR_HEADERS.pattern}")
+_SECRET_NAME = lazy_compile(rf"BW_SESSION|OP_SESSION_\w+|{COLLECTOR_HEADERS.pattern}")
 # The key in one of those headers, without a scheme such as "Bearer". Others name a project.
-_IN_HEADERS = re.compile(
+_IN_HEADERS = lazy_compile(
     r"(?i)(?:auth|key|token|secret|team)[\w-]{0,40} ?= ?(?:[a-z-]+(?: |%20))?([^\s,]{16,})"
 )
-_SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,4}", re.IGNORECASE)
-_WORDS = re.compile(r"[A-Z]+")
+_SWITCH = lazy_compile(r"true|false|yes|no|on|off|none|null|\d{1,4}", re.IGNORECASE)
+_WORDS = lazy_compile(r"[A-Z]+")
 # The user and the password of a URL, or the password of a database's connection string.
-_IN_URL = re.compile(r"://(?P<user>[^\s/:@]{0,200}):(?P<password>[^\s/]{1,500})@")
-_AS_USER = re.compile(r"https?://([\w-]{20,500})@")
-_IN_SETTINGS = re.compile(r"(?i)(?:^|[\s;?&])(?:password|pwd|accountkey|\w*accesskey)=([^\s;&]+)")
+_IN_URL = lazy_compile(r"://(?P<user>[^\s/:@]{0,200}):(?P<password>[^\s/]{1,500})@")
+_AS_USER = lazy_compile(r"https?://([\w-]{20,500})@")
+_IN_SETTINGS = lazy_compile(r"(?i)(?:^|[\s;?&])(?:password|pwd|accountkey|\w*accesskey)=([^\s;&]+)")
 # It stands for another variable's value.
-_REFERENCE = re.compile(r"\$\{\w+\}|\$[A-Z][A-Z_]+")
-_NAMES_SOMETHING = re.compile(r"(?i)(.*_|PG)?(USER|USERNAME|DB|DATABASE|NAME|HOST)")
-_PLAIN_NAME = re.compile(r"[a-z]{1,16}([_-][a-z]{1,16}){0,3}\d{0,2}")
+_REFERENCE = lazy_compile(r"\$\{\w+\}|\$[A-Z][A-Z_]+")
+_NAMES_SOMETHING = lazy_compile(r"(?i)(.*_|PG)?(USER|USERNAME|DB|DATABASE|NAME|HOST)")
+_PLAIN_NAME = lazy_compile(r"[a-z]{1,16}([_-][a-z]{1,16}){0,3}\d{0,2}")
 
 
 def named_as_secret(name: str) -> bool:

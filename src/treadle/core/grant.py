@@ -1,6 +1,5 @@
 """What a run was started with, and what it is allowed to do."""
 
-import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
@@ -9,6 +8,7 @@ from msgspec import convert
 from msgspec.structs import force_setattr, replace
 
 from treadle.core.content import Value
+from treadle.core.regex import lazy_compile
 
 Mode = Literal["read-only", "ask", "auto", "full"]
 Think = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -24,7 +24,7 @@ MAX_RULE_CHARS = 900
 # Why publishing asks. An approval for this reason also gives the command the tokens.
 PUBLISHES = "it publishes a package, with your registry tokens"
 
-_RULE = re.compile(r"([\w*.-]+)\s*(?:\((.+)\))?")
+_RULE = lazy_compile(r"([\w*.-]+)\s*(?:\((.+)\))?")
 
 
 class Limits(Value, frozen=True):

@@ -4,18 +4,19 @@ The proxy imports this, so it needs nothing but the standard library.
 """
 
 import ipaddress
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
+
+from treadle.core.regex import lazy_compile
 
 LOCALHOST = "localhost"
 MAX_PORT = 65535
 WEB_PORTS = (80, 443)
 FORMS = "write example.org, *.example.org, example.org:8080 or localhost:5432"
 
-_SPELLING = re.compile(r"(\[[^]]+\]|[^:]+)(?::([0-9]{1,5}))?")
-_NAME = re.compile(r"(\*\.)?[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
+_SPELLING = lazy_compile(r"(\[[^]]+\]|[^:]+)(?::([0-9]{1,5}))?")
+_NAME = lazy_compile(r"(\*\.)?[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _MAX_NAME_CHARS = 253
 
 

@@ -9,6 +9,7 @@ from operator import eq
 from urllib.parse import quote, unquote
 
 from treadle.core.credentials import plain_names, secrets_in, users_of
+from treadle.core.regex import lazy_compile
 
 REDACTED = "[redacted]"
 # A value is masked wherever it stands from this length, or from the lesser if it is no plain word.
@@ -16,8 +17,8 @@ DISTINCT_CHARS = 12
 LEAST_DISTINCT_CHARS = 8
 # What is left of a longer secret that was cut off is masked, if this much of an end is there.
 PIECE_CHARS = 16
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_COMMON = re.compile(
+_COLOUR = lazy_compile(r"\x1b\[[\d;]*[mK]")
+_COMMON = lazy_compile(
     r"(?i)(development|production|localhost|postgres(ql)?|pass(word)?|secret|changeme|admin|test|"
     r"example|dummy|dev|key|my|your|api|here|token|[\d_-])+"
 )

@@ -1,11 +1,12 @@
 """Text as every front end shows it. What a model, a tool or a file wrote is made safe first."""
 
 import os
-import re
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+from treadle.core.regex import lazy_compile
+
+_COLOUR = lazy_compile(r"\x1b\[[0-9;]*m")
 # Control characters, lone surrogates, and the marks that reorder text or carry it unseen.
-_ACTIVE = re.compile(
+_ACTIVE = lazy_compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
     "\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
 )

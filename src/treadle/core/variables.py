@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Mapping
 
 from treadle.core.credentials import secrets_in
+from treadle.core.regex import lazy_compile
 
 Env = Mapping[str, str]
 
 # These describe a terminal, a login or a process, and mean nothing once that has ended.
-_OF_THE_PROCESS = re.compile(
+_OF_THE_PROCESS = lazy_compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|TERM|TERM_.*|TERMINFO.*|TERMINAL_.*|COLORTERM|COLORFGBG|"
     r"LS_?COLORS|PS[0-4]|PROMPT_COMMAND|TMUX.*|STY|WINDOW(ID)?|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|"
     r"SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY|ASKPASS)|GPG_(TTY|AGENT_INFO)|KRB5CCNAME|"
@@ -20,11 +21,11 @@ _OF_THE_PROCESS = re.compile(
     r"|TERMINATOR|GUAKE|TILIX|STARSHIP|ATUIN|MCFLY|POSH|_?P9K|DIRENV|__MISE)_.*|"
     r"TRACEPARENT|TRACESTATE|TREADLE_(HOME|DATABASE_URL|TEMPORAL)"
 )
-_PROXY = re.compile(r"(?i)(https?|ftp|all|no)_proxy")
+_PROXY = lazy_compile(r"(?i)(https?|ftp|all|no)_proxy")
 # Each names a folder, and does harm once that is gone.
 _FOLDERS = ("VIRTUAL_ENV", "CONDA_PREFIX", "TMPDIR")
-_PIECE = re.compile(r"[A-Za-z0-9+/_=-]{16,}")
-_NAMES_A_THING = re.compile(r"(?i).*(^|_)(ID|SHA|SHA\d+|COMMIT|REVISION|VERSION|HOSTNAME|ARN)")
+_PIECE = lazy_compile(r"[A-Za-z0-9+/_=-]{16,}")
+_NAMES_A_THING = lazy_compile(r"(?i).*(^|_)(ID|SHA|SHA\d+|COMMIT|REVISION|VERSION|HOSTNAME|ARN)")
 # The words of a name give way to each other less often than this, for each character.
 _RANDOM_TURNS = 0.3
 

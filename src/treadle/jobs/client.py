@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.errors import StoreError
+from treadle.core.regex import lazy_compile
 from treadle.jobs.folder import sync
 from treadle.jobs.job import Job
 from treadle.jobs.launcher import Launcher
 from treadle.jobs.wakeup_reader import Bell
 
 HOME_ID = ".home"
-KEY = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+KEY = lazy_compile(r"\w[\w.-]{0,127}", re.ASCII)
 
 
 def copy_key(key: str) -> str:

@@ -9,6 +9,7 @@ from urllib.parse import SplitResult
 
 from treadle.core.errors import ModelError, UsageError
 from treadle.core.provider import ProviderConfig
+from treadle.core.regex import lazy_compile
 from treadle.models.apis import APIS
 from treadle.models.apis.base import WireApi
 from treadle.models.keys import MIN_SECRET_CHARS, ApiKey
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
     from treadle.models.clouds.base import Cloud
 
 EXAMPLE_URL = "http://127.0.0.1:8080/v1"
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+_HEADER_NAME = lazy_compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_SECRET_HEADER = lazy_compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 class Provider:

@@ -1,7 +1,6 @@
 """Which of the user's credential files are closed, and which an allow rule has opened."""
 
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
+from treadle.core.regex import lazy_compile
 from treadle.policy import credential_files, paths
 from treadle.policy.credential_files import KINDS, CredentialKind
 from treadle.policy.paths import READERS, PathRule
@@ -20,7 +20,7 @@ FRESH_SECONDS = 2
 SHARED = ("config", "data", "state", "cache", "mac")
 TOKENS = CredentialKind("a package manager's tokens (a command sees the file without them)", "")
 # What a folder of keys may link to among the user's dotfiles.
-_HARMLESS = re.compile(r"config|known_hosts|allowed_signers|.*\.(pub|conf)")
+_HARMLESS = lazy_compile(r"config|known_hosts|allowed_signers|.*\.(pub|conf)")
 
 
 class CredentialPaths:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from treadle.core.masks import REDACTED
+from treadle.core.regex import lazy_compile
 from treadle.jobs.network import package_settings
 from treadle.policy.credential_files import GIT_FILES, SHELL_FILES, expanded
 from treadle.policy.secret_values import without_secrets
@@ -16,10 +17,12 @@ from treadle.util import git_folders
 
 # As deep as git follows them.
 MAX_INCLUDES = 10
-_INCLUDE = re.compile(r"""(?im)^[ \t]*(?:\[include.*\][ \t]*)?path[ \t]*=[ \t]*"?([^"\r\n#;]+)""")
-_SOURCED = re.compile(r"""(?m)(?:^|[\s;&])(?:source|\.) +["']?(?:~|\$HOME|\$\{HOME\})(/[\w./-]+)""")
-_SIGNS = re.compile(r"(?i)(gpgsign|forcesignannotated)\b(?![ \t]*=[ \t]*(false|no|off|0)\b)")
-_GIT_VARIABLE = re.compile(r"GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
+_INCLUDE = lazy_compile(r"""(?im)^[ \t]*(?:\[include.*\][ \t]*)?path[ \t]*=[ \t]*"?([^"\r\n#;]+)""")
+_SOURCED = lazy_compile(
+    r"""(?m)(?:^|[\s;&])(?:source|\.) +["']?(?:~|\$HOME|\$\{HOME\})(/[\w./-]+)"""
+)
+_SIGNS = lazy_compile(r"(?i)(gpgsign|forcesignannotated)\b(?![ \t]*=[ \t]*(false|no|off|0)\b)")
+_GIT_VARIABLE = lazy_compile(r"GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
 UNSIGNED = ("commit.gpgSign", "tag.gpgSign", "tag.forceSignAnnotated")
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from treadle.core.grant import Rule, Rules, Verdict
+from treadle.core.regex import lazy_compile
 from treadle.jobs.sandbox import temp_folders
 from treadle.policy.rules import as_they_look, ask, asked_by, denied_by, named
 from treadle.settings.project import CLAUDE_CONTROLS, PROJECT_FOLDER, claude_home, project_root
@@ -22,8 +23,8 @@ OPEN_IN_HOME = ("jobs", "skills")
 
 MAX_ENTRIES_SEARCHED = 1_000_000
 NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
-ENVIRONMENT = re.compile(r"/proc/.+/environ")
-_FIRST_WILD_NAME = re.compile(r"[^/]*[*?\[{]")
+ENVIRONMENT = lazy_compile(r"/proc/.+/environ")
+_FIRST_WILD_NAME = lazy_compile(r"[^/]*[*?\[{]")
 
 
 def inside(path: str, folder: str | Path) -> bool:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from treadle.core.grant import Action, Mode, Rule, Rules, Verdict
+from treadle.core.regex import lazy_compile
 from treadle.jobs.sandbox import temp_folders
 from treadle.policy import paths
 from treadle.policy.paths import READERS, WRITERS, FileRules
@@ -38,8 +39,8 @@ if TYPE_CHECKING:
 FETCH = "fetch"
 SEALED_OFF = "out of this run's reach, which is its workspace and the installed tools"
 # What marks an MCP name in which we had to replace a character. Other programs add no mark.
-_MARK = re.compile(r"-[0-9a-f]{8}(?=__|$)")
-_SITE = re.compile(r"https?://([^/?#]+)/")
+_MARK = lazy_compile(r"-[0-9a-f]{8}(?=__|$)")
+_SITE = lazy_compile(r"https?://([^/?#]+)/")
 
 
 class Policy:

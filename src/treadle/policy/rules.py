@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from treadle.core.grant import Rule, Rules, Verdict
+from treadle.core.regex import lazy_compile
 
 ALLOW = Verdict("allow")
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
@@ -17,8 +18,8 @@ UNSANDBOXED = "unsandboxed"
 CREATE = "create"
 DOMAIN = "domain:"
 _AS_GLOB = {"\\*": "[*]", "[": "[[]", "?": "[?]"}
-_UNSEEN = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
-_STAR = re.compile(r"(?<!\\)\*")
+_UNSEEN = lazy_compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_STAR = lazy_compile(r"(?<!\\)\*")
 
 
 def matches(pattern: str | None, text: str) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from treadle.core.credentials import secrets_in
+from treadle.core.regex import lazy_compile
 
 MAX_MATCHES = 2000
 _QUOTED = r""""(?P<double>(?:[^"\\]|\\.){0,9000})"|'(?P<single>[^']{0,9000})'"""
@@ -16,28 +17,28 @@ _HINT = r"(?=[\w.-]{0,100}?(?i:pas|pwd|secret|token|key|auth|cred|pat|dsn|hook|c
 _NAME = rf"{_HINT}(?P<name>[A-Za-z_][\w.-]{{0,100}}+)"
 # Each is a look-ahead, since one value can hold another assignment, as an alias does.
 _ASSIGNMENTS = (
-    re.compile(rf"""(?<![\w.-])(?={_NAME}["']?(?:=|[ \t]*[=:][ \t]*){_VALUE})""", re.DOTALL),
-    re.compile(rf"\b(?:setenv|set(?: +-[\w-]+)+) +{_NAME} +{_VALUE}"),
-    re.compile(rf"<{_NAME}>\s*(?P<bare>[^<\s]+)\s*</"),
-    re.compile(rf'key="{_NAME}"\s+value={_VALUE}'),
+    lazy_compile(rf"""(?<![\w.-])(?={_NAME}["']?(?:=|[ \t]*[=:][ \t]*){_VALUE})""", re.DOTALL),
+    lazy_compile(rf"\b(?:setenv|set(?: +-[\w-]+)+) +{_NAME} +{_VALUE}"),
+    lazy_compile(rf"<{_NAME}>\s*(?P<bare>[^<\s]+)\s*</"),
+    lazy_compile(rf'key="{_NAME}"\s+value={_VALUE}'),
 )
-_NETRC = re.compile(rf"(?<!\S)(?P<name>password|account)\s+{_VALUE}")
-_PGPASS = re.compile(r"(?m)^[^\s#:]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(?P<bare>[^\r\n]+)")
+_NETRC = lazy_compile(rf"(?<!\S)(?P<name>password|account)\s+{_VALUE}")
+_PGPASS = lazy_compile(r"(?m)^[^\s#:]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(?P<bare>[^\r\n]+)")
 _WHOLE = (
-    re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<bare>[^-].{0,9000}?)-----END"),
-    re.compile(r"(?i)\b(?:authorization: *\w+|bearer) +(?P<bare>[\w.+/=~-]{8,})"),
-    re.compile(r"(?P<bare>AGE-SECRET-KEY-\w+)"),
+    lazy_compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<bare>[^-].{0,9000}?)-----END"),
+    lazy_compile(r"(?i)\b(?:authorization: *\w+|bearer) +(?P<bare>[\w.+/=~-]{8,})"),
+    lazy_compile(r"(?P<bare>AGE-SECRET-KEY-\w+)"),
     # A token in the place of a user's name, and a file that is one token.
-    re.compile(r"https?://(?P<bare>[\w.-]{20,})(?=@|:(?:x-oauth-basic)?@)"),
-    re.compile(r"\A\W?\s*(?P<bare>(?=\S*\d)[\w.+=-]{12,})\s*\Z"),
+    lazy_compile(r"https?://(?P<bare>[\w.-]{20,})(?=@|:(?:x-oauth-basic)?@)"),
+    lazy_compile(r"\A\W?\s*(?P<bare>(?=\S*\d)[\w.+=-]{12,})\s*\Z"),
 )
-_IN_URL = re.compile(r"://[^\s/:@]{0,200}:(?P<bare>[^\s/\"']{1,500})@")
+_IN_URL = lazy_compile(r"://[^\s/:@]{0,200}:(?P<bare>[^\s/\"']{1,500})@")
 # Two of git's settings, with what they really hold.
 _GIT_NAMES = {"smtppass": "password", "signingkey": "key_name"}
-_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CAMEL = lazy_compile(r"(?<=[a-z])(?=[A-Z])")
 # Under any other name, such as `key`, only what looks random is a secret.
-_SURE = re.compile(r"(?i)pass|pwd|secret|token|api.?key")
-_RANDOM = re.compile(r"(?s)(?=.*\d)(?=.*[A-Za-z]).{12,}")
+_SURE = lazy_compile(r"(?i)pass|pwd|secret|token|api.?key")
+_RANDOM = lazy_compile(r"(?s)(?=.*\d)(?=.*[A-Za-z]).{12,}")
 
 
 class SecretValue(NamedTuple):

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.grant import Action, Verdict
+from treadle.core.regex import lazy_compile
 from treadle.policy.policy import FETCH
 from treadle.runtime import permissions
 from treadle.runtime.feature import Feature
@@ -26,8 +27,10 @@ MAX_PATH_CHARS = 150
 MAX_QUERY_CHARS = 80
 READERS_OF_THE_WEB = (FETCH, "search")
 # As a key or encoded data looks. Names of classes are long too, but have few digits.
-_OPAQUE = re.compile(r"[A-Za-z\d+=]{64,}|(?=(?:[A-Za-z+=]{0,31}\d){4})[A-Za-z\d+=]{32,}")
-_COMMIT = re.compile(r"/(?:blob|tree|commits?|raw|src)/[\da-f]{40}\b|^(?:/[\w.-]+){2}/[\da-f]{40}/")
+_OPAQUE = lazy_compile(r"[A-Za-z\d+=]{64,}|(?=(?:[A-Za-z+=]{0,31}\d){4})[A-Za-z\d+=]{32,}")
+_COMMIT = lazy_compile(
+    r"/(?:blob|tree|commits?|raw|src)/[\da-f]{40}\b|^(?:/[\w.-]+){2}/[\da-f]{40}/"
+)
 
 
 def is_long(url: str) -> bool:

@@ -15,6 +15,7 @@ from treadle.core.credentials import is_env_file
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action, Verdict
 from treadle.core.masks import REDACTED, adds_a_mask, unmasked
+from treadle.core.regex import lazy_compile
 from treadle.runtime.feature import Feature
 from treadle.runtime.secrets import MAX_FILE_BYTES
 from treadle.runtime.session import Session
@@ -32,8 +33,8 @@ WOULD_ASSIGN = (
 )
 MENDED = f"[This wrote {REDACTED} over secrets in {{}}. Their real values were put back.]"
 LOST = f"[This wrote {REDACTED} over secrets in {{}}, so the file was put back as it was.]"
-_WORD = re.compile(r"[\w./~+@-]{2,300}")
-_ASSIGNED = re.compile(rf"(?m)^\s*(export )?\w+ ?=.*{re.escape(REDACTED)}")
+_WORD = lazy_compile(r"[\w./~+@-]{2,300}")
+_ASSIGNED = lazy_compile(rf"(?m)^\s*(export )?\w+ ?=.*{re.escape(REDACTED)}")
 
 
 class Masking(Feature):

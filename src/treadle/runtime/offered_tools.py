@@ -10,6 +10,7 @@ from treadle.core.events import Closing, Intent
 from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.core.live import Notice
+from treadle.core.regex import lazy_compile
 from treadle.runtime.feature import Feature, ReportingTool
 from treadle.settings import plugins
 from treadle.settings.options import has_goals
@@ -28,7 +29,7 @@ from treadle.tools.write import WriteTool
 # The order in which a model sees them. The sandbox puts its own `bash` in place of this one.
 BASIC_TOOLS = (Read(), WriteTool(), EditTool(), Bash(), Grep(), Find(), Ls(), Ask())
 # The names of the models that were trained on `apply_patch`, whoever serves them.
-PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
+PATCHING_MODELS = lazy_compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
 
 NOT_A_TOOL = "A plug-in's tool, {!r}, was left out: it is not decorated with @treadle.tool."
 # The number of the run whose model has given up.

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from treadle.core.credentials import is_env_file
 from treadle.core.masks import Masks
+from treadle.core.regex import lazy_compile
 from treadle.policy.paths import NOT_SEARCHED
 from treadle.util.encodings import for_finding_secrets
 
@@ -22,7 +23,7 @@ MAX_FILE_BYTES = 1_000_000
 MAX_ENTRIES_SEARCHED = 3000
 SEARCH_SECONDS = 60
 # Whatever its name, such a value in one of these files is a key: long, with no word in it.
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{20})[\w+=-]{24,}", re.ASCII)
+_RANDOM = lazy_compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{20})[\w+=-]{24,}", re.ASCII)
 
 
 class Secrets(Masks):

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from treadle.core.credentials import credentials
 from treadle.core.grant import Action, Verdict
 from treadle.core.keys import Note, Option
+from treadle.core.regex import lazy_compile
 from treadle.jobs.job import Launch
 from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access
@@ -46,12 +47,12 @@ UNSIGNED = (
     "Signing keys are closed to commands, so git makes unsigned commits and tags in the sandbox. "
     "One that must be signed has to be made outside it."
 )
-_REFUSED = re.compile(r"(?i)permission denied|not permitted|no such file|EACCES|sandbox hides")
+_REFUSED = lazy_compile(r"(?i)permission denied|not permitted|no such file|EACCES|sandbox hides")
 # The option with which a recipe's level gives its run more variables. No child inherits it.
 GIVEN = Option[Sequence[str]]("given_variables")
 MAX_NAMES_SHOWN = 40
 # The sandbox gives these other values, without the passwords, where it can.
-_REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
+_REWRITTEN = lazy_compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
 
 
 class _Reading:

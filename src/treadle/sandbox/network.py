@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.core.hosts import Host
+from treadle.core.regex import lazy_compile
 from treadle.jobs.job import Launch
 from treadle.jobs.network.package_settings import PackageSettings
 from treadle.jobs.sandbox import seatbelt
@@ -32,7 +33,7 @@ OVERRIDES = ("npm_config_proxy", "npm_config_https_proxy", "PIP_PROXY", "CARGO_H
 DIRECT = "localhost,127.0.0.1,::1,0.0.0.0"
 MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt")
 # Libraries that mock HTTP in tests, and that break when the variables name a proxy.
-_HTTP_MOCKS = re.compile(rb"""(?:^|["'\s])(?:nock|msw|httpretty|mocket|pook)\b""", re.IGNORECASE)
+_HTTP_MOCKS = lazy_compile(rb"""(?:^|["'\s])(?:nock|msw|httpretty|mocket|pook)\b""", re.IGNORECASE)
 UNSET_PROXY = f"unset {' '.join(PROXY_VARIABLES)}"
 MOCKS_ADVICE = (
     "[This project mocks HTTP, which the sandbox's proxy can disturb, so the check was run again "

@@ -10,6 +10,7 @@ from treadle.core.content import Image
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Message
 from treadle.core.grant import Action, Grant
+from treadle.core.regex import lazy_compile
 from treadle.policy.policy import Policy
 from treadle.settings.skills import Skill, list_skills
 from treadle.settings.templates import Template, list_templates, templates_called
@@ -25,10 +26,10 @@ MAX_LOOKUPS = 1000
 
 ImageSource = str | os.PathLike[str] | bytes
 
-_COMMAND = re.compile(r"\s*/([\w.:-]+)(?:\s+(.*))?", re.DOTALL)
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_COMMAND = lazy_compile(r"\s*/([\w.:-]+)(?:\s+(.*))?", re.DOTALL)
+_CODE = lazy_compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 # An e-mail address has a letter before its @. A decorator has a definition on the next line.
-_MENTION = re.compile(
+_MENTION = lazy_compile(
     r"""(?<![^\s(\["'])@(?:"([^"\n]{1,1024})"|((?:\\ |\S){1,1024}+))"""
     r"(?![ \t\r]*\n[ \t]*(?:async def|def|class) )"
 )

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from pathlib import Path
@@ -11,12 +10,13 @@ from typing import Annotated, Any, TypeVar, cast
 import msgspec
 
 from treadle.core.errors import UsageError
+from treadle.core.regex import lazy_compile
 from treadle.store.sessions import EVAL, EVAL_PROOF, EVAL_RUN, SessionRow
 
 MAX_TEXT_BYTES = 2_000_000
 # What follows this in a prompt was piped in, so no `@path` or `/name` applies to it.
 PIPED = "\n\n<stdin>\n"
-NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+NAME = lazy_compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
 Seq = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
 # msgspec cannot describe a path or a tool, so each of these is checked where it is read.

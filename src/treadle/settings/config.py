@@ -1,7 +1,6 @@
 """The config files: the home's, and over it the project's."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import UnionType
@@ -14,6 +13,7 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, Rules
 from treadle.core.provider import ProviderConfig
+from treadle.core.regex import lazy_compile
 from treadle.settings import trust
 from treadle.settings.acp import AcpAgent
 from treadle.settings.mcp import McpServer, read_mcp_json
@@ -42,9 +42,9 @@ if TYPE_CHECKING:
 FILE_NAME = "config.toml"
 # A later file adds to these lists, and replaces any other.
 ACCUMULATED = {"permissions.allow", "permissions.ask", "permissions.deny", "hooks", "plugins"}
-SECRET_KEY = re.compile(r"\.(headers|env)\.|\.(key_command|client_secret)$|^(hooks|notify)\.url$")
+SECRET_KEY = lazy_compile(r"\.(headers|env)\.|\.(key_command|client_secret)$|^(hooks|notify)\.url$")
 # A URL's credentials and its query.
-URL_SECRET = re.compile(r"(?<=//)[^/]*(?=@)|(?<=\?).+")
+URL_SECRET = lazy_compile(r"(?<=//)[^/]*(?=@)|(?<=\?).+")
 
 Table = dict[str, Any]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from treadle.core.errors import UsageError
+from treadle.core.regex import lazy_compile
 from treadle.settings.project import PROJECT_FOLDER, levels
 from treadle.settings.validation import read_text
 from treadle.util.files import list_folder
@@ -39,11 +40,11 @@ RESERVED = frozenset(
     }
 )
 
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_OPENING = lazy_compile(r"\s*---[ \t]*\n")
+_CLOSING = lazy_compile(r"^---[ \t]*$", re.MULTILINE)
 # The lines of an example's dialogue look like fields, and belong to the description.
-_FIELD = re.compile(r"^(?!(?i:context|user|assistant): (?!fork$))([\w-]+) *:(?!//)", re.MULTILINE)
-_RESTRICTION = re.compile(r"^\W*(?:[a-z_-]*tools|(?:permission)?mode) *:", re.MULTILINE | re.I)
+_FIELD = lazy_compile(r"^(?!(?i:context|user|assistant): (?!fork$))([\w-]+) *:(?!//)", re.MULTILINE)
+_RESTRICTION = lazy_compile(r"^\W*(?:[a-z_-]*tools|(?:permission)?mode) *:", re.MULTILINE | re.I)
 # What a template or a skill can ask of Claude Code, by the field's key, and what happens instead.
 _NOT_APPLIED = {
     "hooks": "`hooks` do not run. Write them under [[hooks]]",

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
+from treadle.core.regex import lazy_compile
 from treadle.settings.project import MCP_FILE, project_root
 from treadle.settings.validation import checked, read_text
 
@@ -35,7 +36,7 @@ _IGNORED = {
     "oauth": "`oauth` is not read. An [mcp.NAME] table takes `issuer` and `client_id`",
     "sandboxenabled": "`sandboxEnabled` does nothing, so the server is not confined",
 }
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_VARIABLE = lazy_compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
 class McpServer(Value, frozen=True):

@@ -1,6 +1,5 @@
 """A run's options. Flags, keyword arguments and config files all use these names."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Final, Literal, TypedDict, cast
 
@@ -11,6 +10,7 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think, Tier
 from treadle.core.keys import Option, Survives, surviving
+from treadle.core.regex import lazy_compile
 from treadle.settings.validation import checked
 from treadle.util import encodings
 
@@ -21,7 +21,7 @@ NO_CAP: Final = "none"
 MOST_ATTEMPTS = 16
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "": 1}
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *(ms|[smhd]|$) *")
+_DURATION = lazy_compile(r"(\d{1,9}(?:\.\d+)?) *(ms|[smhd]|$) *")
 
 
 class LimitOptions(TypedDict, total=False):

@@ -4,7 +4,6 @@ The layers, weakest first: the home's config, the user's file, the project's fil
 """
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from treadle.core.grant import (
     least,
     strictest,
 )
+from treadle.core.regex import lazy_compile
 from treadle.settings import options as opt
 from treadle.settings import trust
 from treadle.settings.documents import (
@@ -42,7 +42,7 @@ from treadle.settings.validation import checked, suggestion
 # Every request carries the list.
 MAX_ROLES_LISTED = 30
 # Claude Code writes whole dialogues into a description, each with `\n` for its line ends.
-_EXAMPLES = re.compile(r"(?:\bExamples?:(?:\s|\\n|-)*)?<example>.*")
+_EXAMPLES = lazy_compile(r"(?:\bExamples?:(?:\s|\\n|-)*)?<example>.*")
 
 _LIMITS = ("max_steps", "max_tokens", "max_cost", "timeout")
 _LISTS = ("tools", "skills", "mcp")

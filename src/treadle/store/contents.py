@@ -10,14 +10,15 @@ from contextlib import suppress
 
 import msgspec
 
+from treadle.core.regex import lazy_compile
 from treadle.store.database import GARBLED, Tx
 
 LARGE_BYTES = 4096
 # Nearly every session has the same system prompt and tools, so less is worth sharing there.
 SHARED_BYTES = 256
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-_REFERENCE = re.compile(rb'"\\/contents/([0-9a-f]{64})"')
+_STRING = lazy_compile(rb'"(?:[^"\\]++|\\.)*+"')
+_REFERENCE = lazy_compile(rb'"\\/contents/([0-9a-f]{64})"')
 
 
 class _Context(msgspec.Struct):

@@ -1,7 +1,6 @@
 """`agent`: starts a child session, and waits for its report or leaves it to run as a job."""
 
 import asyncio
-import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -11,6 +10,7 @@ from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent, JobEnded, JobStarted
 from treadle.core.grant import Action, Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
+from treadle.core.regex import lazy_compile
 from treadle.runtime import budget, child_runs, jobs
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
@@ -21,7 +21,7 @@ from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
 # Names such as c7 are the ids of calls.
-NAME = re.compile(r"(?!c\d+$)[A-Za-z][A-Za-z0-9_-]{0,31}")
+NAME = lazy_compile(r"(?!c\d+$)[A-Za-z][A-Za-z0-9_-]{0,31}")
 
 
 class AgentArguments(Arguments):

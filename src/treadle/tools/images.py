@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.core.content import Image
 from treadle.core.errors import TreadleError
+from treadle.core.regex import lazy_compile
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
-SIGNATURE = re.compile(
+SIGNATURE = lazy_compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a.{0,64}\x00)"
     rb"|(?P<webp>RIFF....WEBPVP8)",
     re.DOTALL,

@@ -1,15 +1,15 @@
 """Where a path that the model gives to a file tool leads: to what a command would find there."""
 
 import os
-import re
 from collections.abc import Callable
 
 from treadle.core.errors import ToolError
+from treadle.core.regex import lazy_compile
 from treadle.jobs.sandbox import temp_folders
 from treadle.tools.base import Context
 from treadle.workspace import files
 
-_TMPDIR = re.compile(r"^\$(TMPDIR|\{TMPDIR\})(?=/|$)")
+_TMPDIR = lazy_compile(r"^\$(TMPDIR|\{TMPDIR\})(?=/|$)")
 
 
 class NoSuchFile(ToolError):

@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from treadle.core.regex import lazy_compile
 from treadle.core.text import one_line
 from treadle.workspace import text
 
@@ -27,9 +28,9 @@ MAX_MESSAGE_CHARS = 120
 
 # Jinja, Go's templates and ERB. `${{`, as in a workflow, is plain YAML.
 TEMPLATE = r"(?<!\$)\{\{[-~]? ?[\w.$(/]|\{%[-+ ]|<%[-= ]"
-TEMPLATE_LINE = re.compile(rf"""^[^"'#\n]*(?:{TEMPLATE})""", re.MULTILINE)
+TEMPLATE_LINE = lazy_compile(rf"""^[^"'#\n]*(?:{TEMPLATE})""", re.MULTILINE)
 # What envsubst or Maven fills in, outside any string.
-PLACEHOLDER = re.compile(r"""(?:[^"']|"[^"]*")*(?:\$\{\w|@[\w.-]+@)""")
+PLACEHOLDER = lazy_compile(r"""(?:[^"']|"[^"]*")*(?:\$\{\w|@[\w.-]+@)""")
 
 # By the version that brought it: what a line looks like that an older parser stops at.
 NEWER_PYTHON = {
@@ -38,17 +39,17 @@ NEWER_PYTHON = {
     (3, 14): r"""(?<![\w"'])(?i:t|rt|tr)["']|^\s*except\*? [\w.]+(, *[\w.]+)+ *:""",
     (3, 15): r"^\s*lazy (import|from) |[\[({]\s*\*.+ for ",
 }
-F_STRING = re.compile(r"""(?<!\w)(?i:f|rf|fr)["'].*\{""")
+F_STRING = lazy_compile(r"""(?<!\w)(?i:f|rf|fr)["'].*\{""")
 
 # These take comments and trailing commas.
-LENIENT_JSON = re.compile(
+LENIENT_JSON = lazy_compile(
     r"\.jsonc$|/\.(vscode|devcontainer|zed)/|/(tsconfig|jsconfig|appsettings)[^/]*$"
     r"|/\.?(devcontainer|eslintrc|babelrc|deno|turbo|tslint|typedoc|rush|api-extractor)\.json$"
 )
 STRICT_JSON = ("package.json", "composer.json")
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
-COMMENT = re.compile(rf"{_STRING}|//.*|(?s:/\*.*?(?:\*/|\Z))")
-TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
+COMMENT = lazy_compile(rf"{_STRING}|//.*|(?s:/\*.*?(?:\*/|\Z))")
+TRAILING_COMMA = lazy_compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 
 
 class SyntaxFault(NamedTuple):

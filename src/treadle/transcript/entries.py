@@ -4,7 +4,6 @@ A renderer draws every kind, or names it in its `HIDDEN` with the reason. An ent
 user, a model or a tool wrote it, so the renderer has to make it safe for its own medium.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ import msgspec
 
 from treadle.core.content import Image, Value
 from treadle.core.events import Ending, Question
+from treadle.core.regex import lazy_compile
 from treadle.core.text import counted
 from treadle.tools.todo import TodoItem
 
@@ -20,7 +20,7 @@ DiffKind = Literal["added", "removed", "same", "heading"]
 
 # What these return is the model's to read. Where space is short, only their errors are shown.
 QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write", "ask", "todo", "fetch", "search")
-HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+HUNK = lazy_compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 NOT_INHERITED = "left with the session that this one was forked from"
 _NO_FAILURES = ("exit status 0", "completed", "wrapped up", "stopped", NOT_INHERITED)
 _SIGNS: dict[str, DiffKind] = {"+": "added", "-": "removed"}

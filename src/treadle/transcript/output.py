@@ -2,20 +2,24 @@
 
 import re
 
+from treadle.core.regex import lazy_compile
+
 # Erasing the line and hiding the cursor leave no text, and column 1 is where a return goes.
-_NO_TEXT = re.compile(r"\x1b\[(?:[012]?K|0?J|\?25[hl]|\?2026[hl])")
-_TO_START = re.compile(r"\x1b\[[01]?G")
-_UP = re.compile(r"\x1b\[(\d{0,3})[AF]")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PROMISE = re.compile(
+_NO_TEXT = lazy_compile(r"\x1b\[(?:[012]?K|0?J|\?25[hl]|\?2026[hl])")
+_TO_START = lazy_compile(r"\x1b\[[01]?G")
+_UP = lazy_compile(r"\x1b\[(\d{0,3})[AF]")
+_COLOUR = lazy_compile(r"\x1b\[[0-9;]*m")
+_PROMISE = lazy_compile(
     r"\. You will be told when it ends[^\]\n]{0,80}|(?<=\.) You will get its report\."
 )
-_IN_BACKGROUND = re.compile(
+_IN_BACKGROUND = lazy_compile(
     r"^\[[^\n]* in the background as job [^\n]*\]\Z|\ARunning in the background as job \S+",
     re.MULTILINE,
 )
-_JOB_ENDED = re.compile(r"\A(Job \S+) \((.*)\) ended: (.*?)\.(?: Its output ends:)?$", re.MULTILINE)
-_USER_RAN = re.compile(r"\AThe user ran this command themselves\.\n\$ ")
+_JOB_ENDED = lazy_compile(
+    r"\A(Job \S+) \((.*)\) ended: (.*?)\.(?: Its output ends:)?$", re.MULTILINE
+)
+_USER_RAN = lazy_compile(r"\AThe user ran this command themselves\.\n\$ ")
 
 
 def with_returns(printed: str) -> str:

@@ -5,14 +5,14 @@ git's pathspecs have no braces.
 """
 
 import os
-import re
 from fnmatch import fnmatchcase
 
 from treadle.core.errors import ToolError
+from treadle.core.regex import lazy_compile
 
 MAX_GLOB_CHARS = 1000
 MAX_ALTERNATIVES = 100
-BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+BRACES = lazy_compile(r"\{([^{}]*,[^{}]*)\}")
 
 
 class Glob:

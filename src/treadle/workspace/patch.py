@@ -1,20 +1,20 @@
 """Codex's patch format: reading a patch, and applying its hunks to a file's bytes. No I/O."""
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 from treadle.core.errors import ToolError
+from treadle.core.regex import lazy_compile
 from treadle.workspace import text
 
 BEGIN, END = "*** Begin Patch", "*** End Patch"
 END_OF_FILE = "*** End of File"
 MOVE = "*** Move to:"
-SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:\s*(\S.*)")
+SECTION = lazy_compile(r"\*\*\* (Add|Update|Delete) File:\s*(\S.*)")
 # What a unified diff has after its `@@`. The numbers are not to be trusted.
-LINE_NUMBERS = re.compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@")
+LINE_NUMBERS = lazy_compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@")
 # Models type plain dashes, quotes and spaces for the typographic ones in a file.
 PLAIN = str.maketrans(
     "\u2010\u2011\u2012\u2013\u2014\u2018\u2019\u201c\u201d\u00a0", "-----''\"\" "

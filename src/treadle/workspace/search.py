@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from treadle.core.errors import ToolError
+from treadle.core.regex import lazy_compile
 
 MAX_HITS = 500
 MAX_SECONDS = 30.0
@@ -27,9 +28,9 @@ GIT = ("-c", "core.fsmonitor=false", "grep", "--no-index", "--null", "--no-color
 # A line break in a name would make one file's lines look like another's.
 BROKEN_NAME = "*\n*"
 # A name, a line's number, a mark if the line matches, and its text. Git's mark is the column.
-RG_LINE = re.compile(rb"([^\0]+)\0(\d+)(?:(:)|-)(.*)", re.DOTALL)
-GIT_LINE = re.compile(rb"([^\0]+)\0(\d+)\0(\d+\0)?(.*)", re.DOTALL)
-COUNT = re.compile(rb"([^\0]+)\0(\d+)\r?")
+RG_LINE = lazy_compile(rb"([^\0]+)\0(\d+)(?:(:)|-)(.*)", re.DOTALL)
+GIT_LINE = lazy_compile(rb"([^\0]+)\0(\d+)\0(\d+\0)?(.*)", re.DOTALL)
+COUNT = lazy_compile(rb"([^\0]+)\0(\d+)\r?")
 
 
 class Hit(NamedTuple):

@@ -13,6 +13,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from treadle.core.errors import ToolError
+from treadle.core.regex import lazy_compile
 from treadle.util.encodings import EXAMPLES, is_utf8
 from treadle.util.encodings import is_binary as is_binary
 
@@ -26,8 +27,8 @@ UNDECODED_NOTE = (
     f"{EXAMPLES}, give it as `encoding`. Without it, only ASCII can be added."
 )
 # What can be the second byte of a character in Shift-JIS, GBK or Big5.
-SECOND_BYTE = re.compile(rb"[\x81-\xfe][@-~]")
-WORD = re.compile(r"\w+")
+SECOND_BYTE = lazy_compile(rb"[\x81-\xfe][@-~]")
+WORD = lazy_compile(r"\w+")
 
 
 def shown(data: bytes, *, from_start: bool = True) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.core.regex import lazy_compile
 from treadle.util.files import digest, under
 
 MAX_FILE_BYTES = 1 << 20
@@ -37,57 +38,57 @@ SYSTEM_FILES = (
     *("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml"),
     *("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"),
 )
-FILE_VARIABLES = re.compile(
+FILE_VARIABLES = lazy_compile(
     r"npm_config_(user|global)config|(pip|uv)_config_file|netrc|goenv", re.IGNORECASE
 )
 # These hold nothing but credentials.
-ALL_SECRET = re.compile(r"\.?credentials(\.toml)?|auth\.(toml|ini)|.*netrc")
+ALL_SECRET = lazy_compile(r"\.?credentials(\.toml)?|auth\.(toml|ini)|.*netrc")
 ALL_SECRET_JSON = ("auth.json", "pub-credentials.json", ".vsce")
 
 _TOOLS = "npm|pnpm|yarn|bun|corepack|pip|uv|twine|pypi|poetry|pdm|hatch|flit|maturin|cargo|crates"
-_SETTING = re.compile(rf"({_TOOLS}|bundle)_.*|go(proxy|sumdb)", re.IGNORECASE)
+_SETTING = lazy_compile(rf"({_TOOLS}|bundle)_.*|go(proxy|sumdb)", re.IGNORECASE)
 _SECRET_WORD = r"token|passw(?:or)?d|auth|auth_?ident|api_?key|secret|otp"
-_SECRET_VARIABLE = re.compile(
+_SECRET_VARIABLE = lazy_compile(
     rf"(?!.*always.auth)((test_?)?({_TOOLS}|node_auth|gem_host|rubygems)_(.*_)?(auth)?"
     rf"({_SECRET_WORD})"
     r"|poetry_pypi_token_.*|bundle_.+__(com|org|net|io|dev))",
     re.IGNORECASE,
 )
 # The key comes first in its line, and its value may go on in lines that are indented further.
-_SECRET_LINE = re.compile(
+_SECRET_LINE = lazy_compile(
     rf"""^(?P<indent>[ \t]*)[#;]?[ \t]*(?!always-auth|npmAlwaysAuth)
     (?:["']?(?:[^\s="']*(?:{_SECRET_WORD})|BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV)|key)["']?)
     (?:[ \t]*[=:]|[ \t]+["']).*\n?(?:(?P=indent)[ \t]+[^\s=:]+[ \t\r]*$\n?)*""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-_SECRET_FIELD = re.compile(r"""([{,]\s*(?:token|password)\s*=\s*)(["'])(?!\$).*?\2""")
+_SECRET_FIELD = lazy_compile(r"""([{,]\s*(?:token|password)\s*=\s*)(["'])(?!\$).*?\2""")
 # Maven's and NuGet's settings are XML.
-_SECRET_ELEMENT = re.compile(
+_SECRET_ELEMENT = lazy_compile(
     r"(<(?:password|passphrase|master|[\w.]+\.(?:password|passphrase|token))>"
     r"|<name>[\w-]*(?:token|authorization)</name>\s*<value>)(?!\s*\$\{)[^<]+"
     r'|(key="(?:\w*password|https?://[^"]*)"\s+value=")(?!%)[^"]+',
     re.IGNORECASE,
 )
-_GRADLE_KEY = re.compile(r"(?im)^[ \t]*[\w.]*(?:key|pass)[ \t]*[=:](?:.*\\\r?\n)*.*\n?")
+_GRADLE_KEY = lazy_compile(r"(?im)^[ \t]*[\w.]*(?:key|pass)[ \t]*[=:](?:.*\\\r?\n)*.*\n?")
 # The variables of these are read only to install from a registry, or to publish to one.
-_FOR_REGISTRY = re.compile(
+_FOR_REGISTRY = lazy_compile(
     r"(?i)(maven|mvn|org_gradle|gradle|ossrh|sonatype|nuget|hex|composer|vsce|ovsx|conan|jsr|"
     r"cocoapods)_.*"
 )
-_LOGIN = re.compile(r"""(?<=://)[^/\s"']+@""")
-_REFERENCE = re.compile(r"\$\{?(\w+)")
-_MAVEN_REFERENCE = re.compile(r"\$\{env\.(\w+)")
-_PROXY = re.compile(r"""^\s*(?:https?-?)?proxy\s*[=: ]\s*["']?(http://[^\s"']+)""", re.I | re.M)
-_LOOPBACK = re.compile(r"//(\S*@)?(localhost|127\.0\.0\.1|\[::1\])", re.IGNORECASE)
+_LOGIN = lazy_compile(r"""(?<=://)[^/\s"']+@""")
+_REFERENCE = lazy_compile(r"\$\{?(\w+)")
+_MAVEN_REFERENCE = lazy_compile(r"\$\{env\.(\w+)")
+_PROXY = lazy_compile(r"""^\s*(?:https?-?)?proxy\s*[=: ]\s*["']?(http://[^\s"']+)""", re.I | re.M)
+_LOOPBACK = lazy_compile(r"//(\S*@)?(localhost|127\.0\.0\.1|\[::1\])", re.IGNORECASE)
 # How each tool says that a registry wants a token.
-_UNAUTHORIZED = re.compile(
+_UNAUTHORIZED = lazy_compile(
     r"^npm (error|ERR!) code (E401|ENEEDAUTH)|ERR_PNPM_FETCH_401|YN0041|^error .*401 Unauthorized"
     r"|^User for \S+:|^WARNING: 401 Error|lack of valid authentication credentials"
     r"|HTTP status client error \(401 Unauthorized\)|^\s*(error: )?no token found",
     re.MULTILINE,
 )
 # Some registries, and Yarn 1, say no more than this of a private package.
-_NOT_FOUND = re.compile(
+_NOT_FOUND = lazy_compile(
     r"^npm (error|ERR!) code E404|ERR_PNPM_FETCH_404|YN0035|^error .*Couldn't find package",
     re.MULTILINE,
 )

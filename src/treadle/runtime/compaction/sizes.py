@@ -10,6 +10,7 @@ from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import ModelError
 from treadle.core.keys import Note
+from treadle.core.regex import lazy_compile
 from treadle.core.state import State
 from treadle.models.encoded_history import BYTES_PER_TOKEN, TOKENS_PER_IMAGE
 from treadle.runtime.session import Session
@@ -19,7 +20,7 @@ TOKENS_PER_TURN = 15
 # An overflow that names no limit never teaches a smaller window than this.
 LEAST_WINDOW = 4096
 
-_STATED_WINDOW = re.compile(
+_STATED_WINDOW = lazy_compile(
     r"(?:maximum (?:context|prompt|model) length(?: is| of)?|tokens allowed|context size"
     r"|token limit:|tokens >) \(?(\d[\d,]{3,11})",
     re.IGNORECASE,
