@@ -20,7 +20,7 @@ from treadle.daemon.discovery import address_of, end_daemon
 from treadle.inbox.report import report
 from treadle.sessions.caller import CallerResources
 from treadle.store import sessions
-from treadle.testing import bash, say
+from treadle.testing import bash, call, say
 
 WORK = bash("touch began; " + after("go", "echo $MARK >> effects"))
 
@@ -47,6 +47,19 @@ def test_a_restart_interrupts_no_command(agent, model, home, project, ending):
     agent.spawn("serve", "--port=0")
     until(lambda: agent.cli("sessions", "--json").json[0]["status"] == "completed")
     assert agent.read("effects") == "mine\n"
+
+
+@pytest.mark.slow
+def test_what_the_daemon_refuses_is_an_error_of_the_command(agent, model, home):
+    model.script(call("ask", question="Which?"))
+    assert agent.run("go", "--session", "parked").code == 3
+    unfinished = agent.run("more", "--session", "parked", "--detach")
+    assert (unfinished.code, unfinished.out) == (2, "")
+    assert "parked" in unfinished.err and "Traceback" not in unfinished.err
+    (home / "config.toml").write_text("[providers.mine]\napi = 'chat'\n")
+    for refused in (agent.run("go", "--detach"), agent.cli("resume", "parked", "--detach")):
+        assert (refused.code, refused.out) == (2, "")
+        assert "api cannot be 'chat'" in refused.err
 
 
 @pytest.mark.slow

@@ -149,7 +149,9 @@ async def _post(runtime: Runtime, path: str, body: dict[str, Any]) -> Any:
             # A daemon that still lives had the port when we connected, so no stranger is listening.
             may_send=lambda: address_of(home) == address,
         ) as response:
-            status, reply = response.status, msgspec.json.decode(await response.read_all())
+            reply = msgspec.json.decode(await response.read_all())
+            # The status is known only once a read has returned.
+            status = response.status
     except (OSError, msgspec.DecodeError) as error:
         hint = "`treadle sessions` shows whether it took the run."
         raise TreadleError(f"the daemon at {address.url} did not answer: {error}", hint) from None
