@@ -26,6 +26,7 @@ from treadle.kernel import INPUT
 from treadle.lessons import PROPOSE_LESSONS
 from treadle.loops import FIRING
 from treadle.review import SUBJECT
+from treadle.runtime import workspace_overview
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
@@ -288,6 +289,9 @@ def features_of(session: Session) -> list[Feature]:
     lacks_variables = bool(environment.variables and environment.variables.unmatched)
     run = RunShape(session.row, session.state.settings, environment.config, lacks_variables)
     run = run._replace(may_trace=_may_trace(environment.env), on_worker=session.runtime.is_worker)
+    if run.works and run.in_checkout and not session.state.context:
+        # Git works while the features load.
+        workspace_overview.start_describing(session)
     made = [resolve_name(f"treadle.{row.maker}")(session) for row in FEATURES if row.when(run)]
     return [one for each in made for one in (each if isinstance(each, list) else [each])]
 
@@ -336,6 +340,11 @@ class Registry:
             from treadle.fleet import workspace
 
             return await workspace.prepare_run(self._runtime.home, run)
+        if run.settings.grant.mode != "full" and run.environment.config.sandbox.enabled:
+            from treadle.sandbox.availability import Sandboxes
+
+            # The first request waits for this, so it runs beside the rest of the start.
+            self._runtime.shared(Sandboxes).start_finding()
         if INPUT.get(run.settings):
             from treadle.kernel.inputs import attach_input
 

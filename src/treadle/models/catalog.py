@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -221,6 +220,8 @@ class Models:
         await self._transport.close()
 
     def _find(self, name: str) -> tuple[Provider, str]:
+        from difflib import get_close_matches
+
         prefix, slash, id = name.strip().partition("/")
         provider = self._providers.get(provider_key(prefix))
         if provider and id and id.isprintable():
@@ -235,6 +236,8 @@ class Models:
         )
 
     def _named(self, name: str) -> Provider:
+        from difflib import get_close_matches
+
         if provider := self._providers.get(provider_key(name.strip())):
             return provider
         near = get_close_matches(provider_key(name), self._providers, n=1)

@@ -1,7 +1,6 @@
 """The verdict on a session's call: the rules in force, and what its features say."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
@@ -156,6 +155,8 @@ async def remember(session: Session, rules: Sequence[str]) -> None:
 class RuleSpelling(Feature):
     async def before_request(self) -> None:
         """Warns of a rule for a misspelt tool, which would do nothing in silence."""
+        from difflib import get_close_matches
+
         session = self.session
         if session.state.run.steps or session.state.settings.delegated:
             return

@@ -15,7 +15,7 @@ from treadle.core.mail import Answer, Say
 from treadle.core.next_action import open_limit
 from treadle.core.state import OpenCall, State
 from treadle.runtime.questions import about_limit, new_id, unknown_outcome
-from treadle.store import events, log, mailbox, questions, salvage, sessions
+from treadle.store import events, log, mailbox, questions, sessions
 from treadle.store.database import Database, Tx
 from treadle.store.sessions import Lease
 
@@ -66,6 +66,8 @@ async def damaged_sessions(db: Database) -> dict[str, str]:
 
 
 def faults_of(tx: Tx, session: str) -> list[str]:
+    from treadle.store import salvage
+
     if (row := sessions.get(tx, session)) is None:
         return []
     state, last = State(), salvage.length(tx, row)
@@ -102,6 +104,8 @@ def _unlisted(tx: Tx, session: str, state: State) -> list[ev.Question]:
 
 def repair(tx: Tx, lease: Lease) -> list[str]:
     """Mends a session's log, row, questions and mail. Returns what was wrong."""
+    from treadle.store import salvage
+
     session, state = lease.session, State()
     row = sessions.find(tx, session)
     last = salvage.length(tx, row)
@@ -167,6 +171,8 @@ def _is_in_doubt(call: OpenCall, waiting: set[str]) -> bool:
 
 
 def _questions(tx: Tx, state: State, doubted: list[OpenCall], fault: str) -> list[ev.Event]:
+    from treadle.store import salvage
+
     if state.run.closing:
         # The run starts nothing more, and takes no question.
         return [ev.ToolResult(each.call.id, salvage.LOST_RESULT, is_error=True) for each in doubted]

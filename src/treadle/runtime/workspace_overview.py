@@ -54,6 +54,11 @@ _lock = threading.Lock()
 
 async def describe(session: Session) -> str:
     """A few lines for the system prompt."""
+    return session.environment.clean_text(await asyncio.wrap_future(start_describing(session)))
+
+
+def start_describing(session: Session) -> "Future[str]":
+    """Gathers the details in threads, unless a recent description will do."""
     policy = policy_for(session)
     path = session.command_env().get("PATH", os.defpath)
     key = (policy.cwd, policy.home, policy.mode, policy.rules, path)
@@ -62,8 +67,7 @@ async def describe(session: Session) -> str:
             del _shared[old], _stale_at[old]
         if key not in _shared:
             _shared[key] = _in_thread(partial(_describe_for_all, key, policy, path))
-        text = _shared[key]
-    return session.environment.clean_text(await asyncio.wrap_future(text))
+        return _shared[key]
 
 
 def _describe_for_all(key: Hashable, policy: Policy, path: str) -> str:

@@ -55,14 +55,22 @@ class Sandboxes:
         self._home, self._job_client = runtime.home, runtime.job_client
         self._resources: dict[str, SessionResources] = {}
         self._layers: dict[str, CacheLayers] = {}
-        self._lock = asyncio.Lock()
+        self._finding: asyncio.Future[Backend | Missing] | None = None
+
+    def start_finding(self) -> asyncio.Future[Backend | Missing]:
+        """Tries the sandbox in a thread, from now on. A try that broke is made again."""
+        if self._finding is None or (self._finding.done() and self._finding.exception()):
+            self._finding = asyncio.get_running_loop().run_in_executor(None, self._find)
+        return self._finding
 
     async def find(self) -> Backend | Missing:
-        async with self._lock:
-            if self.found is None:
-                await asyncio.to_thread(session_resources.sweep, self._home)
-                self.found = await asyncio.to_thread(detect)
-            return self.found
+        if self.found is None:
+            self.found = await asyncio.shield(self.start_finding())
+        return self.found
+
+    def _find(self) -> Backend | Missing:
+        session_resources.sweep(self._home)
+        return detect()
 
     def resources_of(self, session: str) -> SessionResources:
         if session not in self._resources:

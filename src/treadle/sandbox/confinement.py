@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -25,8 +26,9 @@ from treadle.settings.project import CLAUDE_CONTROLS, PROJECT_FOLDER, claude_hom
 from treadle.store.sessions import CHILD_MARK, EVAL, REVIEW
 from treadle.util import git_folders
 from treadle.util.files import digest, under
-from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
-from treadle.workspace.worktrees.worktree import Worktree
+
+if TYPE_CHECKING:
+    from treadle.workspace.worktrees.worktree import Worktree
 
 PROJECT_CONTROLS = (PROJECT_FOLDER, ".mcp.json", *CLAUDE_CONTROLS)
 
@@ -168,8 +170,10 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
     return await asyncio.to_thread(explain)
 
 
-def _worktree_for(session: Session, folder: Path) -> Worktree | None:
+def _worktree_for(session: Session, folder: Path) -> "Worktree | None":
     """The worktree that a command in `folder` may commit in."""
+    from treadle.workspace.worktrees.worktree import Worktree
+
     home = session.runtime.home
     return Worktree.around(home, folder.resolve()) or Worktree.around(home, session.cwd.resolve())
 
@@ -188,6 +192,9 @@ def _restricted(
 
 
 def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path]) -> Layout:
+    from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
+    from treadle.workspace.worktrees.worktree import Worktree
+
     home, cwd, folder = session.runtime.home, session.cwd.resolve(), Path(launch.cwd)
     # The two differ for a check in another checkout, such as a worker's.
     root, own_root = project_root(cwd), project_root(folder)

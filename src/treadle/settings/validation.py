@@ -1,10 +1,8 @@
 """Turns what a person wrote into checked values, with errors that say where to look."""
 
 import stat
-import tomllib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,6 +36,8 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -58,6 +58,8 @@ def respelt(data: Any, kind: Any, source: str) -> Any:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
     names = sorted(known)
     if near := get_close_matches(word.lower(), names, n=1):
         return f"Did you mean {near[0]}?"

@@ -17,7 +17,7 @@ from treadle.undo.intervals import Interval, PendingEdit, Point, WorkspaceWatch,
 from treadle.util.files import digest
 from treadle.workspace import git_state
 from treadle.workspace.git import GitError
-from treadle.workspace.snapshots import SnapshotStore, changes
+from treadle.workspace.snapshots import SnapshotStore
 
 BESIDE_A_JOB = "it changed while a background job ran"
 UNWATCHED = "it changed while the run was cut off or parked in the middle of a call"
@@ -78,6 +78,8 @@ def _digest(path: str) -> str | None:
 
 def _note_later_changes(store: SnapshotStore, interval: Interval, moment: float) -> Interval:
     """Adds the changed files, and parts of git, that were last written after that moment."""
+    from treadle.workspace.snapshots import changes
+
     before, after = interval.before, interval.after
     files, git = list[str](), list[str]()
     with suppress(GitError, OSError):
@@ -90,7 +92,7 @@ def _note_later_changes(store: SnapshotStore, interval: Interval, moment: float)
     return replace(interval, later_files=tuple(files), later_git=tuple(git))
 
 
-def _git_ctime(store: SnapshotStore, change: git_state.GitChange) -> float:
+def _git_ctime(store: SnapshotStore, change: "git_state.GitChange") -> float:
     if change.after is None:
         return -math.inf
     item = change.after.item

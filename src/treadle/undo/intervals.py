@@ -17,7 +17,6 @@ from treadle.core.keys import Note
 from treadle.sessions import lease
 from treadle.store.database import Tx
 from treadle.store.events import select_events
-from treadle.workspace.relocation import current_store
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
 
 
@@ -35,6 +34,8 @@ class Span(Struct, frozen=True):
     identity: str = ""
 
     def store(self, home: Path) -> SnapshotStore:
+        from treadle.workspace.relocation import current_store
+
         return current_store(home, self.top, self.folder, self.identity)
 
 

@@ -25,10 +25,8 @@ from treadle.tools.base import Outcome
 from treadle.undo.intervals import quoted, unquoted
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
-from treadle.workspace.git_state.capture import LARGE_PACK_BYTES
 from treadle.workspace.locks import interruptible
 from treadle.workspace.snapshots import SnapshotStore
-from treadle.workspace.worktrees.ignored import within
 
 if TYPE_CHECKING:
     from treadle.jobs.job import Launch
@@ -46,7 +44,7 @@ REFUSAL = (
 )
 GIT_SETTINGS = "GIT_CONFIG_PARAMETERS"
 # Otherwise `git gc` fails when it makes a read-only pack anew, or leaves two copies of its objects.
-KEEP_LARGE_PACKS = f"'gc.bigPackThreshold={LARGE_PACK_BYTES}'"
+KEEP_LARGE_PACKS = "'gc.bigPackThreshold={}'"
 
 
 class MadeByRun(Value, frozen=True):
@@ -104,6 +102,8 @@ class LargeFiles(Protection):
         return set(map(unquoted, note.made)) if note and note.run == state.run.number else set()
 
     def _guarded(self) -> dict[str, str]:
+        from treadle.workspace.worktrees.ignored import within
+
         made = self._made()
         return {path: why for path, why in self._uncopied().items() if not within(path, made)}
 
@@ -116,6 +116,8 @@ class LargeFiles(Protection):
 
         A file tool's own file is copied even from a folder that is too large.
         """
+        from treadle.workspace.worktrees.ignored import within
+
         bare = {path for path, why in self._guarded().items() if why == NO_SNAPSHOT}
         for path in paths:
             why = NO_SNAPSHOT if within(path, bare) else ""
@@ -195,7 +197,8 @@ class GitObjects(Protection):
             guarded = [each / ".git" for each in (self.session.cwd, *self.session.cwd.parents)]
         if not guarded:
             return launch, layout
-        settings = f"{launch.env.get(GIT_SETTINGS, '')} {KEEP_LARGE_PACKS}".lstrip()
+        keep = KEEP_LARGE_PACKS.format(git_state.LARGE_PACK_BYTES)
+        settings = f"{launch.env.get(GIT_SETTINGS, '')} {keep}".lstrip()
         launch = replace(launch, env={**launch.env, GIT_SETTINGS: settings})
         return launch, replace(layout, protected=(*layout.protected, *guarded))
 

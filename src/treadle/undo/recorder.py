@@ -7,7 +7,7 @@ import asyncio
 import os
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -28,7 +28,6 @@ from treadle.workspace.folder_scan import folder_identity
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import interruptible
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
-from treadle.workspace.snapshots.incremental import PathFilter
 
 SLOW_SECONDS = 1.0
 MAX_NOTICE_CHARS = 400
@@ -54,7 +53,7 @@ async def take(
         timer.cancel()
 
 
-def _own_output() -> PathFilter:
+def _own_output() -> Callable[[str], bool]:
     """Returns a filter for the files that this process prints to, which grow with every event."""
     outputs = []
     for descriptor in (1, 2):

@@ -1,7 +1,5 @@
 """Waits that double after each failure, from a first length to a longest."""
 
-import random
-
 
 def next_wait(last: float, first: float, longest: float) -> float:
     """The wait that follows one of `last` seconds. Before the first wait, `last` is 0."""
@@ -18,4 +16,6 @@ def nth_wait(number: int, first: float, longest: float) -> float:
 
 def jittered(seconds: float) -> float:
     """Shortens a wait at random, so that those who failed together do not come back together."""
+    import random
+
     return seconds * random.uniform(0.75, 1)

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import subprocess
-import tempfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -151,6 +150,8 @@ class Git(Struct, frozen=True):
 
     def patch_lines(self, old: str, new: str, *, binary: bool = False) -> Iterator[bytes]:
         """Yields the patch between two trees. With `binary`, `git apply` can make every file."""
+        import tempfile
+
         with tempfile.NamedTemporaryFile() as file:
             options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
             self.run("diff-tree", *options, old, new)
@@ -158,6 +159,8 @@ class Git(Struct, frozen=True):
 
     def edited_tree(self, tree: str | None, edits: Mapping[str, Blob | None]) -> str:
         """Writes that tree, or an empty one, with files put in or taken out, and returns its id."""
+        import tempfile
+
         gone = nul_joined(f"0 {tree}\t{path}" for path, blob in edits.items() if tree and not blob)
         put = nul_joined(f"{blob.mode} {blob.id}\t{path}" for path, blob in edits.items() if blob)
         with tempfile.TemporaryDirectory() as scratch:

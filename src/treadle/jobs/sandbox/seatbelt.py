@@ -1,6 +1,5 @@
 """macOS: a Seatbelt profile for `sandbox-exec`. Paths are parameters, never part of its text."""
 
-import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -90,6 +89,8 @@ class Seatbelt:
 
     def probe(self) -> str:
         """Tries every kind of rule, so that a profile that macOS rejects is found out here."""
+        import tempfile
+
         with tempfile.TemporaryDirectory() as name:
             temp = Path(name).resolve()
             layout = Layout(temp, protected=(temp / "a",), hidden=(temp / "b",), network=True)

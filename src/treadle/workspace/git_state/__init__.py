@@ -4,12 +4,34 @@
 ref that was packed or an index that was refreshed is no change.
 """
 
-from treadle.workspace.git_state.archive import drop, prune
-from treadle.workspace.git_state.capture import protected_paths, record, unshare
-from treadle.workspace.git_state.changes import GitChange, between
-from treadle.workspace.git_state.restore import apply, conflicts, repair_objects
+from typing import TYPE_CHECKING
+
+from treadle.util.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from treadle.workspace.git_state.archive import drop, prune
+    from treadle.workspace.git_state.capture import (
+        LARGE_PACK_BYTES,
+        protected_paths,
+        record,
+        unshare,
+    )
+    from treadle.workspace.git_state.changes import GitChange, between
+    from treadle.workspace.git_state.restore import apply, conflicts, repair_objects
+else:
+    # A run needs these at its first effect, and not for its first request.
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "archive": ("drop", "prune"),
+            "capture": ("LARGE_PACK_BYTES", "protected_paths", "record", "unshare"),
+            "changes": ("GitChange", "between"),
+            "restore": ("apply", "conflicts", "repair_objects"),
+        },
+    )
 
 __all__ = [
+    "LARGE_PACK_BYTES",
     "GitChange",
     "apply",
     "between",

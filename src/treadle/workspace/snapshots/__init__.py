@@ -3,9 +3,24 @@
 `capture` takes one into a `store`, `changes` compares two, and `restore` puts files back.
 """
 
-from treadle.workspace.snapshots.capture import is_too_wide, take, uncopied, why_no_copy
-from treadle.workspace.snapshots.pruning import drop, prune
-from treadle.workspace.snapshots.store import Snapshot, SnapshotStore, store_at, store_for
+from typing import TYPE_CHECKING
+
+from treadle.util.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from treadle.workspace.snapshots.capture import is_too_wide, take, uncopied, why_no_copy
+    from treadle.workspace.snapshots.pruning import drop, prune
+    from treadle.workspace.snapshots.store import Snapshot, SnapshotStore, store_at, store_for
+else:
+    # A run needs these at its first effect, and not for its first request.
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "capture": ("is_too_wide", "take", "uncopied", "why_no_copy"),
+            "pruning": ("drop", "prune"),
+            "store": ("Snapshot", "SnapshotStore", "store_at", "store_for"),
+        },
+    )
 
 __all__ = [
     "Snapshot",
