@@ -65,6 +65,13 @@ def test_a_run_that_uses_no_optional_feature_imports_none(agent, model):
     assert set(OFFERS.values()) <= set(model.requests[0].tools)
 
 
+def test_a_run_with_no_effect_does_not_load_what_records_one(agent, model):
+    model.script(say("Done."))
+    optional_imports(agent, "--mode", "auto")
+    recording = {"treadle.workspace.snapshots.capture", "treadle.workspace.git_state.capture"}
+    assert not recording & set(json.loads(agent.read("modules.json")))
+
+
 @pytest.mark.slow
 def test_variables_that_ask_for_no_traces_load_no_opentelemetry(agent, model, monkeypatch):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "shop")

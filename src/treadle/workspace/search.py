@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -154,6 +153,8 @@ def _collect(process: subprocess.Popen[bytes], found: Iterator[Hit], hits: list[
 async def _run(
     command: list[str], folder: str, env: Mapping[str, str], parse: Parse, wanted: Wanted
 ) -> Found:
+    import tempfile
+
     hits: list[Hit] = []
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
