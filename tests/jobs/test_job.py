@@ -1,5 +1,6 @@
 import asyncio
 import os
+import resource
 import shlex
 import signal
 import stat
@@ -241,3 +242,18 @@ async def test_a_command_goes_on_when_its_output_cannot_be_stored(start):
     limit = "import resource as r, sys; r.prlimit(int(sys.argv[1]), r.RLIMIT_FSIZE, (999, 999))"
     job = await start(f"{shlex.join([sys.executable, '-c', limit])} $PPID; seq 100000")
     assert str(await job.wait()) == "exit status 0 (the output is cut short: File too large)"
+
+
+async def test_what_a_command_uses_counts_among_the_runners_children(job_client, start, project):
+    """`time` and the benchmark see only the processes that somebody has waited for."""
+    touched = 40_000_000
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    # In small pieces, which no system serves with huge pages.
+    filling = f"[b'x' * 400 + b'%d' % each for each in range({touched // 400})]"
+    job = await start(f'echo $PPID > keeper; {sys.executable} -ISc "{filling}"')
+    assert (await job.wait()).ok
+    keeper = await pid_in(project / "keeper")
+    await until(lambda: not ps("stat", keeper))
+    await job_client.close()
+    faults = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt - before
+    assert faults > touched / resource.getpagesize()

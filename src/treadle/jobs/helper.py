@@ -7,6 +7,7 @@ import gc
 import marshal
 import os
 import signal
+from contextlib import suppress
 
 from treadle.jobs.keeper import SURVIVED, Keeper
 from treadle.jobs.processes import subreaper
@@ -14,9 +15,9 @@ from treadle.jobs.processes import subreaper
 
 def serve() -> None:
     adopt = subreaper()
-    # Ignoring SIGCHLD has the kernel reap the keepers.
-    for number in (signal.SIGCHLD, *SURVIVED):
+    for number in SURVIVED:
         signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # A collection in a keeper would copy every page that it shares with the helper.
     gc.freeze()
@@ -34,6 +35,17 @@ def serve() -> None:
         # With no receipt, the runner is gone or the next request's beginning is lost.
         taken = bool(os.read(receipts, 1))
         os.close(receipts)
+
+
+def _reap(*_: object) -> None:
+    """Waits for the keepers that have ended.
+
+    If the kernel reaped them, what they and their commands used would be left out of the runner's
+    CPU time, as `time` shows it.
+    """
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _keep_next(receipt: int, adopts: bool) -> None:
