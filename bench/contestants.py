@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import treadle
+import treadle as package
 from bench import install
 from bench.place import BYTECODE, PROGRAMS, Command
 
@@ -54,13 +54,16 @@ wire_api = "responses"
 versions: dict[str, str] = {}
 
 
-def treadle_run(url: str, *options: str) -> Command:
+def treadle(*words: str) -> Command:
     _prepare_treadle()
-    model = ["--model", "openai-chat/scripted", "--base-url", url, "--mode", "full"]
+    return Command([Path(sys.executable).with_name("treadle"), *words])
+
+
+def treadle_run(url: str, *options: str) -> Command:
+    """In the default mode, so with the sandbox and with snapshots."""
+    model = ["--model", "openai-chat/scripted", "--base-url", url]
     limits = ["--max-steps", str(MAX_STEPS), "--context-window", str(CONTEXT_WINDOW)]
-    return Command(
-        [Path(sys.executable).with_name("treadle"), "run", *model, *limits, *options, PROMPT]
-    )
+    return treadle("run", *model, *limits, *options, PROMPT)
 
 
 def treadle_responses(url: str) -> Command:
@@ -92,7 +95,7 @@ def _prepare_treadle() -> None:
     """Compile the modules that load on first use, which a warm-up run may not reach."""
     versions["Treadle"] = version("treadle")
     sys.pycache_prefix = str(BYTECODE)
-    compileall.compile_dir(Path(treadle.__file__).parent, quiet=1)
+    compileall.compile_dir(Path(package.__file__).parent, quiet=1)
 
 
 def pi(url: str) -> Command:
@@ -124,9 +127,8 @@ def pi(url: str) -> Command:
 def codex(url: str) -> Command:
     commands = install.npm_package("@openai/codex", CODEX)
     versions["Codex CLI"] = CODEX
-    unconfined = ["--skip-git-repo-check", "--sandbox", "danger-full-access"]
     return Command(
-        [install.node(), commands / "codex", "exec", *unconfined, PROMPT],
+        [install.node(), commands / "codex", "exec", "--sandbox", "workspace-write", PROMPT],
         env=OPENAI_KEY,
         home_files={".codex/config.toml": f'{CODEX_CONFIG}base_url = "{url}"\n'},
     )

@@ -1,4 +1,4 @@
-"""Installs the peers in the user's cache directory, outside the project's environment."""
+"""Installs the peers and the real projects in the user's cache directory."""
 
 import os
 import shutil
@@ -32,6 +32,21 @@ def _environment(name: str, requirement: str) -> Path:
         _call(folder / "bin/python", "-m", "pip", "install", "-q", requirement)
 
     return _once(f"{name}-{sys.implementation.cache_tag}", build) / "bin/python"
+
+
+def source_archive(name: str, version: str, prepare: Callable[[Path], object]) -> Path:
+    """The unpacked source archive of a Python package, after `prepare` has been at it once."""
+
+    def build(folder: Path) -> None:
+        only_source = ("--no-deps", "--no-binary", name, "--dest", folder)
+        _call(sys.executable, "-m", "pip", "download", "-q", *only_source, f"{name}=={version}")
+        (archive,) = folder.glob("*.tar.gz")
+        (folder / "source").mkdir()
+        _call("tar", "xzf", archive, "-C", folder / "source", "--strip-components=1", "-o")
+        archive.unlink()
+        prepare(folder / "source")
+
+    return _once(f"{name}-{version}-source", build) / "source"
 
 
 def npm_package(name: str, version: str) -> Path:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import signal
 import sys
 import tempfile
@@ -44,6 +45,12 @@ class Place:
         self.work = root / "work"
         self.home.mkdir()
         self.work.mkdir()
+        self._outside = root / "outside"
+        self._outside.touch()
+
+    def if_confined(self, command: str) -> str:
+        """A line that runs `command` only where a sandbox forbids writes outside the project."""
+        return f"test -w {shlex.quote(str(self._outside))} || {{ {command}; }}"
 
     def furnish(self, command: Command) -> dict[str, str]:
         """Writes the command's files, and returns an environment that holds nothing else."""

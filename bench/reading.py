@@ -1,10 +1,12 @@
-"""The common workload: sessions in which each step reads the same 1 KB file."""
+"""The common workload: sessions in which each step reads the same 1 KB file of a repository."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from bench.install import BenchError
 from bench.place import Command, Place, Used, fresh_place
+from bench.repositories import SMALL, check_out
 from bench.server import Arrival, Server, serve
 from treadle.core.circles import MAX_CIRCLE_STEPS
 from treadle.testing import Turn, bash, call, say
@@ -33,7 +35,10 @@ async def read_for(
     by_shell: bool = False,
     before_reply: Callable[[int], Awaitable[None]] | None = None,
 ) -> Trial:
-    """Meter a contestant, and refuse the figures unless it made exactly the requests it should."""
+    """Meter a contestant, and refuse the figures unless it made exactly the requests it should.
+
+    With `by_shell`, a step is a command that prints the file only if it is confined.
+    """
     expected = sessions * (steps + 1)
     finished = 0
 
@@ -44,9 +49,10 @@ async def read_for(
             await before_reply(step)
         finished += step == steps
         over = step >= steps or len(server.arrivals) > expected
-        return (say("Done.") if over else _read(body, by_shell, step)).with_usage(*TOKENS)
+        return (say("Done.") if over else _read(place, body, by_shell, step)).with_usage(*TOKENS)
 
     with fresh_place() as place:
+        check_out(SMALL, place.work)
         (place.work / "data.txt").write_bytes(DATA)
         async with serve(reply) as server:
             command = contestant(server.url)
@@ -55,8 +61,25 @@ async def read_for(
         raise BenchError(
             f"{' '.join(map(str, command.words))} finished {finished} of {sessions} sessions "
             f"in {len(server.arrivals)} requests, where {expected} are expected"
+            + ". A command counts only if it runs under a sandbox"
+            * by_shell
         )
     return Trial(used, server.arrivals[0])
+
+
+async def in_turns(
+    contestants: Sequence[Contestant], rounds: int, steps: int, *, by_shell: bool = False
+) -> list[tuple[float, float]]:
+    """The median CPU seconds and peak megabytes of each contestant, after a warm-up."""
+    await warm_up(*contestants, by_shell=by_shell)
+    trials = [
+        [(await read_for(each, steps, by_shell=by_shell)).used for each in contestants]
+        for _ in range(rounds)
+    ]
+    return [
+        (median(it.cpu_seconds for it in used), median(it.peak_mb for it in used))
+        for used in zip(*trials, strict=True)
+    ]
 
 
 def spelt_anew(name: str, step: int) -> str:
@@ -64,12 +87,15 @@ def spelt_anew(name: str, step: int) -> str:
     return "./" * (step % (MAX_CIRCLE_STEPS + 1)) + name
 
 
-def _read(request: bytes, by_shell: bool, step: int) -> Turn:
+def _read(place: Place, request: bytes, by_shell: bool, step: int) -> Turn:
     path = spelt_anew("data.txt", step)
-    # Codex has no tool for reading. Its shell would be a login shell, which Treadle's is not.
+    if not by_shell:
+        return call("read", path=path)
+    command = place.if_confined(f"cat {path}")
+    # Codex's shell would be a login shell, which Treadle's is not.
     if b'"exec_command"' in request:
-        return call("exec_command", cmd=f"cat {path}", login=False)
-    return bash(f"cat {path}") if by_shell else call("read", path=path)
+        return call("exec_command", cmd=command, login=False)
+    return bash(command)
 
 
 async def seconds_to_request(place: Place, server: Server, command: Command) -> float:
@@ -81,7 +107,7 @@ async def seconds_to_request(place: Place, server: Server, command: Command) -> 
     return server.arrivals[before].time - began
 
 
-async def warm_up(*contestants: Contestant) -> None:
+async def warm_up(*contestants: Contestant, by_shell: bool = False) -> None:
     """An unmeasured run of each, which writes its bytecode and fills the page cache."""
     for contestant in contestants:
-        await read_for(contestant, steps=1)
+        await read_for(contestant, steps=1, by_shell=by_shell)

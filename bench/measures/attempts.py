@@ -9,7 +9,6 @@ import itertools
 import statistics
 import sys
 import time
-from dataclasses import replace
 from fractions import Fraction
 
 from bench.contestants import treadle_run
@@ -56,9 +55,8 @@ async def seconds_for(attempts: int) -> float:
         flags = ["--session", "s", "--worktree", "--until", f"{sys.executable} -m unittest"]
         flags += ["--attempts", str(attempts)] if attempts > 1 else []
         command = treadle_run(model.url, *flags)
-        words = ["auto" if word == "full" else word for word in command.words]
         began = time.monotonic()
-        await place.run(replace(command, words=words))
+        await place.run(command)
         seconds = time.monotonic() - began
         if next(numbers) != attempts + 1 or "42" not in git.text("show", "treadle/s:answer.py"):
             raise BenchError("an attempt did not run, or the session's branch lacks the work")

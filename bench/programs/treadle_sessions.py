@@ -10,9 +10,7 @@ async def main(url: str, prompt: str, count: str) -> None:
     async with treadle.Runner(capacity=int(count)) as runner:
 
         async def session() -> None:
-            run = await runner.start(
-                prompt, cwd=".", model="openai-chat/scripted", base_url=url, mode="full"
-            )
+            run = await runner.start(prompt, cwd=".", model="openai-chat/scripted", base_url=url)
             result = await run.wait()
             if result.status != "completed":
                 raise RuntimeError(result)

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import pytest
 
+from bench.contestants import treadle_run
 from bench.install import BenchError
 from bench.place import Command, Place
 from bench.reading import read_for
@@ -15,6 +16,7 @@ from bench.table import Row
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr("bench.place.CACHE", tmp_path)
     monkeypatch.setattr("bench.place.BYTECODE", "")
+    monkeypatch.setattr("bench.reading.check_out", lambda project, folder: None)
 
 
 def python(code, *arguments):
@@ -51,6 +53,14 @@ for step in range(3):
     await read_for(lambda url: python(code, url, "1024"), steps=2)
     with pytest.raises(BenchError, match="finished 0 of 1 sessions in 3 requests"):
         await read_for(lambda url: python(code, url, "1000"), steps=2)
+
+
+@pytest.mark.slow
+async def test_only_commands_that_run_confined_count_as_steps(monkeypatch):
+    monkeypatch.setattr("bench.contestants._prepare_treadle", lambda: None)
+    await read_for(treadle_run, steps=1, by_shell=True)
+    with pytest.raises(BenchError, match="only if it runs under a sandbox"):
+        await read_for(lambda url: treadle_run(url, "--mode", "full"), steps=1, by_shell=True)
 
 
 async def test_the_reported_tokens_do_not_grow_so_that_no_contestant_compacts():
