@@ -31,7 +31,7 @@ check:
 
 docs: .venv/installed-dev
 	$(BIN)/python scripts/reference.py > docs/commands.md
-	$(BIN)/python scripts/front_ends.py > docs/front-ends.md
+	$(BIN)/python scripts/front_ends.py >> docs/commands.md
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench

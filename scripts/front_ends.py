@@ -1,4 +1,4 @@
-"""Prints docs/front-ends.md, from the operations that each front end's code names."""
+"""Prints the end of docs/commands.md, from the operations that each front end's code names."""
 
 import ast
 import re
@@ -14,15 +14,13 @@ from treadle.cli import main
 from treadle.server.application import ROUTES
 from treadle.slash import COMMANDS
 
-HEAD = """\
-# What each front end offers
+HEAD = """
+## What each front end offers
 
-`make docs` generates this page from the code.
-
-Every front end calls the same operations, so a session that began in one can go on in any other.
-The terminal UI, editors and the page also take [slash commands](terminal.md#slash-commands),
-which count for them here, and `TEXT` is any other line that is typed there. In a route,
-`…` stands for `/api/sessions/ID`.
+Every front end calls the same operations, so a session that began in one can continue in any other.
+In this table, the terminal UI, editors and the web page offer an operation if they have a
+[slash command](terminal.md#slash-commands) or a control for it. `TEXT` is an ordinary message typed
+in one of them. In a route, `…` stands for `/api/sessions/ID`.
 """
 # Each is known by its function, counted from the package `treadle`.
 OPERATIONS = {

@@ -1,4 +1,4 @@
-"""Prints docs/commands.md from the commands themselves. `make docs` runs it."""
+"""Prints most of docs/commands.md from the commands themselves. `make docs` runs it."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from treadle.cli.main import treadle
 HEAD = """\
 # Commands
 
-`make docs` generates this page from `--help`.
+`make docs` generates this page from `--help` and the code. It ends with a table of
+[what each front end offers](#what-each-front-end-offers).
 
 A session is named by its id or any unique beginning of it, except in `--session`. Durations read
 `90s`, `15m`, `2h` or `1d`.
