@@ -3,6 +3,7 @@
 A Python block runs if its page has the line `<!-- examples run as tests -->`. Each block is a whole
 program, in an empty project, and its default model is the scripted one. A comment just before the
 block, `<!-- model: ENTRIES -->`, is the model's script; past its end, the model says "Done."
+A block after `<!-- a kernel cell -->` is no program: the kernel's tests run it.
 """
 
 import re
@@ -17,12 +18,13 @@ from treadle.core import events, live
 DOCS = Path(__file__).parents[2] / "docs"
 MARK = "<!-- examples run as tests -->"
 EXAMPLE = re.compile(r"(?:<!-- model:((?:(?!-->).)*)-->\s*)?```python\n(.*?)```", re.DOTALL)
+CELL = re.compile(r"<!-- a kernel cell -->\s*```python\n(.*?)```", re.DOTALL)
 
 
 def examples():
     for page in sorted(DOCS.glob("*.md")):
         if MARK in (text := page.read_text()):
-            for number, (script, code) in enumerate(EXAMPLE.findall(text), 1):
+            for number, (script, code) in enumerate(EXAMPLE.findall(CELL.sub("", text)), 1):
                 yield pytest.param(script, code, id=f"{page.stem}-{number}")
 
 

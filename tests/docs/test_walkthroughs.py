@@ -25,7 +25,7 @@ def put(path, text):
 
 async def test_the_kernels_graph_ranks_the_causes_of_the_bugs(run, model, project):
     put(project / "reports", "It crashes.\n\nThank you!")
-    model.script(call("python", code=example("tools", "python")))
+    model.script(call("python", code=example("tools", "python", "llm_map")))
     model.script(say('"bug"'), when="Classify:\nIt crashes.")
     model.script(say('"other"'), when="Classify:\nThank you!")
     model.script(say("A null pointer."), when="Find the cause")

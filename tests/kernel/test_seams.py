@@ -7,7 +7,7 @@ import pytest
 
 import treadle
 from tests.crash.harness import Forked
-from tests.docs.test_examples import DOCS, EXAMPLE
+from tests.docs.test_examples import CELL, DOCS
 from tests.kernel.support import cell, echo, eventually, kernels
 from tests.mcp.support import small
 from treadle.cleanup.gc import collect
@@ -126,7 +126,7 @@ def test_progress_counts_the_sub_calls(model, tmp_path):
 
 
 async def test_the_manuals_graph_of_stages_runs(model, run, project):
-    ((_, code),) = EXAMPLE.findall((DOCS / "tools.md").read_text())
+    (code,) = CELL.findall((DOCS / "tools.md").read_text())
     (project / "reports").write_text("it crashes\n\nthank you")
     model.respond(lambda r: say('"bug"' if "crashes" in r.first else '"other"'), when="Classify:")
     model.script(cell("final('because ' + input)"), when="Find the cause")

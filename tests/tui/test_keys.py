@@ -23,7 +23,8 @@ def test_every_action_has_its_method():
 
 def test_the_manual_lists_every_action_with_its_keys():
     manual = (Path(__file__).parents[2] / "docs/terminal.md").read_text()
-    listed = dict(re.findall(r"^\| `(\w+)` \| ([^|]+) \|", manual, re.MULTILINE))
+    table = manual.partition("| Action | Default keys |")[2].partition("\n\n")[0]
+    listed = dict(re.findall(r"^\| `(\w+)` \| ([^|]+) \|", table, re.MULTILINE))
     shown = {name: keys.replace("`", "") for name, keys in listed.items()}
     assert shown == {name: Keymap().names(name) for name in ACTIONS}
 
