@@ -115,7 +115,7 @@ def shell(model, project, configure, monkeypatch):
         ("first-hour", "treadle undo", "+++ b/work0"),
         ("worktrees", "--worktree", "+++ b/work0"),
         ("teams", "treadle merge api", "merged treadle/api"),
-        ("goals", "--until", "Done."),
+        ("goals", "make the tests pass", "Done."),
         ("budgets", "--session big", "Done.\nDone."),
         ("loops", "loop run tests", "completed"),
     ],
