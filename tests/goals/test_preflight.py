@@ -193,3 +193,26 @@ async def test_a_teams_check_may_write_an_ignored_file_once_it_gets_further(runn
         runner._runtime, "the goal", "s", project, options, CallerResources()
     )
     assert (await run_of(driver).wait()).status == "completed"
+
+
+@slow
+async def test_a_conversation_does_not_wait_again_for_checks_that_have_passed(run, model, project):
+    model.respond(lambda request: say("done"))
+
+    async def times(**options):
+        (project / "effects").write_text("")
+        usual = {"mode": "auto", "until": "echo ran >> effects", "attended": True}
+        assert (await run(**usual | options)).status == "completed"
+        return (project / "effects").read_text().count("ran")
+
+    assert [await times(), await times()] == [2, 1]
+    assert await times(until="echo ran again >> effects") == 2
+
+
+async def test_a_read_only_run_is_not_held_to_the_configs_check(run, model, configure):
+    configure('until = "false"\n')
+    model.respond(lambda request: say("They fail for want of a fixture."))
+    assert (await run(mode="read-only", max_steps=1)).status == "completed"
+    assert (await run(mode="auto", max_steps=1, session="writes")).status == "limit"
+    asked = await run(mode="read-only", until="false", max_steps=1, session="asked")
+    assert asked.status == "limit"

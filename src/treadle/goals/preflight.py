@@ -14,7 +14,7 @@ from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.goals import checks, protection
 from treadle.goals.checks import PREFLIGHT_CHECKS, Check
-from treadle.goals.terms import terms_of
+from treadle.goals.terms import PASSED, terms_of
 from treadle.runtime.feature import Feature
 from treadle.sandbox import confinement
 from treadle.sandbox.allowed_hosts import TOKENS
@@ -115,6 +115,9 @@ class Preflight(Feature):
         session, settings = self.session, self.session.state.settings
         if (report := PREFLIGHT_REPORT.get(session.state)) and report.run == settings.budget:
             return False
+        if self._has_just_passed():
+            await session.commit(self._note([], ""))
+            return True
         if settings.grant.after_plan and not await confinement.applies(session):
             await session.commit(self._note([], _UNGUARDED))
             return True
@@ -129,6 +132,16 @@ class Preflight(Feature):
         )
         await checks.forget(session, PREFLIGHT_CHECKS)
         return True
+
+    def _has_just_passed(self) -> bool:
+        """Whether someone who waits for the reply has seen these checks pass in this session.
+
+        With protected files a trial is still needed, to learn what the checks write.
+        """
+        session = self.session
+        terms, proof = terms_of(session.state.settings), PASSED.get(session.state)
+        is_known = proof is not None and proof.until == terms.until and not terms.protect
+        return is_known and session.environment.attended
 
     async def tidy(self) -> None:
         """Clears away what the checks wrote, where that is no part of the run's work."""

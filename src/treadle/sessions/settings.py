@@ -63,6 +63,9 @@ async def settings_for(
     # This also puts a role's own deny rules back among the config's.
     grant = grant.narrow(lasting)
     settings = replace(settings, grant=grant, budget=new_budget(), extra_tools=extra)
+    if grant.mode == "read-only" and not grant.after_plan and "until" not in given:
+        # The config's check is for runs that can mend what it finds.
+        settings = opt.UNTIL.set(settings, None)
     named = given.get("tools") or environment.config.options.get("tools") or ()
     runtime.lifecycle.check_options(settings, named, environment)
     # It is the workers that need the keys.
