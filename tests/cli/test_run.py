@@ -9,7 +9,8 @@ import pytest
 
 from tests.crash.harness import Forked
 from tests.harness import until
-from treadle.testing import bash, call, fail, say
+from tests.workspace.support import commit
+from treadle.testing import ScriptedModel, bash, call, fail, say
 
 GATED = "touch began; until [ -e gate ]; do sleep 0.02; done; echo ran | tee -a effects"
 
@@ -222,3 +223,31 @@ def test_a_person_at_a_terminal_approves_answers_and_presses_ctrl_c(agent, model
     assert (agent.project / "allowed").exists() and not (agent.project / "never").exists()
     os.close(keyboard)
     os.close(terminal)
+
+
+def test_a_raised_limit_is_not_shown_as_an_answer(agent, model):
+    model.script(bash("true"), say("done"))
+    agent.run("go", "--max-steps", 1)
+    shown = agent.cli("resume", "s", "--max-steps", 2).err
+    assert "resumed" in shown and "retry" not in shown
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["run"], ["run", "--attempts=2"], ["team", "run"]], ids=str)
+def test_a_run_goes_on_at_a_server_that_has_moved(agent, model, command):
+    def reply(request, work):
+        if "plan" in request.tools and not request.step:
+            return call("plan", steps=[{"id": "one", "task": "Do it.", "review": False}])
+        return say("Done.") if request.step else work
+
+    commit(agent.project, {"a": "1\n"})
+    model.respond(lambda request: reply(request, fail(401)))
+    flags = ["--session=s", "--mode=full", "-m", model.name, "--base-url", model.url]
+    assert agent.cli(*command, *flags, "--until", "test -e made", "go").code == 1
+    assert "is not an HTTP URL" in agent.cli("resume", "s", "--base-url", "nowhere").err
+    before = len(model.requests)
+    with ScriptedModel() as moved:
+        moved.respond(lambda request: reply(request, bash("touch made")))
+        resumed = agent.cli("resume", "s", "--base-url", moved.url)
+    assert resumed.code == 0 and "passed" in resumed.err, resumed.err
+    assert len(model.requests) == before

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from treadle.cli import piped
-from treadle.cli.common import with_runtime
+from treadle.cli.common import tell, with_runtime
 from treadle.cli.foreground import Foreground, report_handed_over, see_off
 from treadle.cli.options import (
     chosen_session,
@@ -23,6 +23,7 @@ from treadle.client.session import resume_run
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start
+from treadle.sessions.resume import change_address
 
 
 @click.command()
@@ -89,6 +90,7 @@ async def run(
 @click.command()
 @click.argument("session", required=False)
 @click.option("-C", "directory", metavar="DIR", help="The workspace has moved to this directory.")
+@click.option("--base-url", metavar="URL", help="The model's server has moved to this address.")
 @limit_flags
 @detach_flag
 @json_lines_flag
@@ -97,6 +99,7 @@ async def resume(
     runtime: Runtime,
     session: str | None,
     directory: str | None,
+    base_url: str | None,
     detach: bool,
     as_json: bool,
     **limits: Any,
@@ -110,6 +113,9 @@ async def resume(
         from treadle.sessions import relocate
 
         await relocate.follow(runtime, session, directory)
+    if base_url is not None and (row := await change_address(runtime, session, base_url)).held:
+        tell(f"{row.id} is running, and sends its next request there")
+        return 0
     if detach:
         from treadle.daemon import client
 

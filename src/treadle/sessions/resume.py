@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
-from treadle.core.mail import Say
+from treadle.core.mail import Change, Say
 from treadle.core.next_action import CREDENTIALS
+from treadle.models.provider import parse_base_url
 from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import RunEnvironment
@@ -22,7 +23,7 @@ from treadle.sessions import variables
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.lease import for_one_commit
 from treadle.sessions.settings import check_models, new_budget
-from treadle.sessions.validation import working_directory
+from treadle.sessions.validation import refuse_evaluation, working_directory
 from treadle.settings import options as opt
 from treadle.store import alerts, log, mailbox, sessions, units
 from treadle.store.database import Tx
@@ -54,6 +55,24 @@ async def resume(
         reopen_run(tx, lease, limits)
 
     return await runtime.drive(environment, lambda tx: _with_work(tx, row.id), begin)
+
+
+async def change_address(runtime: Runtime, session: str, base_url: str) -> SessionRow:
+    """Sends what is left of a run to another URL, with the children that share its provider."""
+    parse_base_url(base_url)
+
+    def post(tx: Tx) -> SessionRow:
+        top = sessions.find(tx, session)
+        refuse_evaluation(top, "given another address")
+        if top.parent:
+            raise UsageError(f"{top.id} is a child session", f"Resume its root, {top.root}.")
+        for row in sessions.tree(tx, top.id) if _with_work(tx, top.id) else ():
+            shares = opt.provider_of(row.settings.model) == opt.provider_of(top.settings.model)
+            if shares and _with_work(tx, row.id):
+                mailbox.post(tx, row.id, Change(base_url=base_url))
+        return top
+
+    return await runtime.db.write(post)
 
 
 async def resume_if_unheld(

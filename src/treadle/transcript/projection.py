@@ -17,6 +17,7 @@ from treadle.core.grant import Action, RunSettings
 from treadle.core.next_action import OUTAGE
 from treadle.core.text import counted, one_line
 from treadle.runtime.child_runs import session_of
+from treadle.runtime.questions import RETRY
 from treadle.tools.todo import EDITED, TODO
 from treadle.transcript import entries
 from treadle.transcript.entries import Entry, Remark
@@ -156,6 +157,9 @@ def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
             line = _first_line(answer)
             asked, about = memory.questions.pop(id, ("", None))
             text = f"answered: {line} ({asked})" if asked else f"answered: {line}"
+            if answer == RETRY and about is None:
+                # Nobody typed this: it is how `resume` answers a limit.
+                text = "resumed"
             yield entries.AnswerGiven(text, "faint", answer * (line != answer), call=about)
 
 
