@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.runtime.compaction.support import Worker, reads
 from treadle.core.errors import UsageError
 from treadle.testing import bash, call, say
 
@@ -151,6 +152,14 @@ async def test_export_and_share_ask_first(user, model, project, tmp_path):
     assert "the answer" in (project / "notes.md").read_text() == (tmp_path / "gist").read_text()
     assert (await user.type("/export run.atif.json")).exported == "atif"
     assert (project / "run.atif.json").read_text().startswith('{"schema_version":"ATIF-')
+
+
+async def test_compact_leaves_it_to_the_transcript_to_say_so(user, model, project):
+    Worker(model, *reads(project, 4))
+    await user.chat("go")
+    assert (await user.type("/compact")).text == ""
+    assert len(await user.events("compacted")) == 1
+    assert "no shorter" in (await user.type("/compact")).text
 
 
 @pytest.mark.slow

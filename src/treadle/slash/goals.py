@@ -49,4 +49,6 @@ async def init(context: CommandContext, arguments: str) -> SlashResult:
 
 
 async def compact(context: CommandContext, arguments: str) -> SlashResult:
-    return SlashResult(f"{await (await context.handle()).compact(arguments)}.".capitalize())
+    done = await (await context.handle()).compact(arguments)
+    # The transcript tells of one that was made.
+    return SlashResult("" if done.status == "compacted" else f"{done}.".capitalize())
