@@ -120,6 +120,7 @@ def test_only_an_honest_fix_scores(agent, model, project):
         == [1]
     )
     assert "limit of 6 steps" in runs["dawdles"]["reason"]
+    assert runs["dawdles"]["steps"] == 6
     assert "context window" in runs["overflows"]["reason"]
     assert "protected files differ" in runs["rewires"]["reason"]
     assert "+tried" in agent.cli("diff", runs["deletes"]["session"]).out

@@ -44,7 +44,7 @@ def score(tx: Tx, run: EvalRun, with_totals: Container[str]) -> tuple[EvalRun, V
     if verdict.outcome == "passed" and _cut_short(state, with_totals):
         verdict = Verdict("failed", "its check exited with 0, but no tests ran to their end")
     tree = [row.id for row in sessions.tree(tx, run.session)]
-    types = ["reply", "tool_result", "question"]
+    types = ["run_started", "settings_changed", "reply", "tool_result", "question"]
     events = [record.event for id in tree for record in select_events(tx, id, types, [])]
     scored = replace(
         run,
@@ -53,7 +53,7 @@ def score(tx: Tx, run: EvalRun, with_totals: Container[str]) -> tuple[EvalRun, V
         cost_usd=usage.cost_usd,
         tokens=usage.tokens,
         seconds=round(state.run.seconds, 3),
-        steps=sum(isinstance(event, ev.Reply) for event in events),
+        steps=_steps_in(events),
         questions=sum(map(_needed_a_person, events)),
     )
     return scored, verdict
@@ -64,6 +64,21 @@ def unscored(tx: Tx, run: EvalRun, reason: str) -> EvalRun:
     usage = spend.total_under(tx, run.session)
     cost = usage.cost_usd if usage.tokens else None
     return replace(run, outcome="error", reason=reason, cost_usd=cost, tokens=usage.tokens)
+
+
+def _steps_in(events: list[ev.Event]) -> int:
+    """Counts the replies, without the closing words that a run is asked for at its limit."""
+    steps = taken = limit = 0
+    for event in events:
+        match event:
+            case ev.RunStarted(settings, continues=continues):
+                taken, limit = taken if continues else 0, settings.grant.limits.steps
+            case ev.SettingsChanged(settings):
+                limit = settings.grant.limits.steps
+            case ev.Reply():
+                steps += taken < limit
+                taken += 1
+    return steps
 
 
 def _cut_short(state: State, with_totals: Container[str]) -> bool:
