@@ -108,6 +108,8 @@ def test_the_command_line_says_so(spender, agent, model, home):
     usual = ["--model", model.name, "--base-url", model.url]
     added = agent.cli("loop", "add", "l", "go", "--every", "1d", *usual)
     assert "parks at $50" in added.err
+    assert "$50" not in agent.cli("loop", "edit", "l", "--daily-cost", "2").err
+    assert "$50" in agent.cli("loop", "edit", "l", "--daily-cost", "200").err
     assert "$50" not in agent.cli("loop", "edit", "l", "--max-cost", "none").err
     agent.spawn("serve", "--port=0").when(lambda: address_of(home))
     assert "parks at $50" in agent.cli("run", "--detach", "--session", "s", *usual, "go").err

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.attempts import asks_for_attempts
 from treadle.core.errors import UsageError
 from treadle.core.events import Message
-from treadle.core.grant import Limits, RunSettings
+from treadle.core.grant import UNATTENDED_COST_USD, Limits, RunSettings
 from treadle.loops import definition, queue, tables
 from treadle.loops.definition import Loop, McpWatch, decode_loop, schedule_of
 from treadle.loops.tables import LoopRow
@@ -158,6 +158,9 @@ async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | Non
         # Such a loop cannot run, and its firings say why.
         return ""
     warning = loop.preparation.warning if loop.preparation else ""
+    if loop.daily_cost and loop.daily_cost <= UNATTENDED_COST_USD:
+        # Its own cap comes first.
+        return warning
     return "\n".join(filter(None, [await cost_notice(environment, settings), warning]))
 
 
