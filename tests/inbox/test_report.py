@@ -5,7 +5,7 @@ import pytest
 import treadle
 from tests.frozen.tour import PRICE
 from tests.workspace.support import commit, git
-from treadle.inbox.report import report
+from treadle.inbox.report import daemon_notice, report
 from treadle.store import alerts, sessions
 from treadle.testing import bash, call, fail, say
 from treadle.work import ChangeSize
@@ -38,6 +38,18 @@ async def test_a_run_of_the_daemon_is_listed_only_for_an_obstacle(parked, runner
     assert await interrupted(runner) == ["no API key"]
 
 
+async def test_a_dead_daemon_is_named_with_what_it_holds_up(start, model, runtime):
+    model.script(say("Late.").with_delay(60))
+    run = await start()
+    runtime.drivers["s"].let_go()
+    assert (await run.wait()).status == "interrupted"
+    assert await daemon_notice(runtime) == ""
+    await runtime.db.write(sessions.set_detached, "s")
+    assert "holds up 1 run: treadle service start" in await daemon_notice(runtime)
+    (entry,) = (await report(runtime, 0)).interrupted
+    assert entry.next_command == "treadle service start"
+
+
 async def test_a_parked_run_has_its_question_and_the_way_on(parked, runner):
     (entry,) = (await report(runner._runtime, 0)).parked
     assert (entry.text, entry.next_command) == ("Which?", "treadle resume s")
@@ -47,6 +59,16 @@ async def test_a_stopped_run_is_listed_too(parked, runner):
     await runner.session("s").stop()
     found = await report(runner._runtime, 0)
     assert [entry.session for entry in found.stopped] == ["s"] and "Stopped" in found.sections()
+
+
+@pytest.mark.slow
+async def test_work_that_waits_to_be_merged_comes_first(run, model, project, runtime):
+    commit(project, {"a": "1\n"})
+    model.script(say("Hello."), when="Greet")
+    model.script(bash("echo 2 > a"), say("Done."))
+    await run("Greet", session="chat")
+    await run(worktree=True)
+    assert (await report(runtime, 0)).sections()["Completed, with no check"][0].startswith("s · ")
 
 
 async def completed(runner):

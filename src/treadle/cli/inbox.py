@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from treadle.cli.common import group_or, json_flag, print_json, tell, with_runtime
+from treadle.cli.common import group_or, json_flag, print_json, tell, warn, with_runtime
 from treadle.cli.foreground import Foreground, report_handed_over
 from treadle.cli.options import json_lines_flag, options_from, run_flags
 from treadle.core.text import plain, visible
 from treadle.inbox import items
+from treadle.inbox.report import daemon_notice
 from treadle.inbox.report import report as make_report
 from treadle.loops.schedule import iso, parse_since
 from treadle.runtime.questions import verdict_in
@@ -27,8 +28,17 @@ async def inbox(runtime: Runtime, as_json: bool) -> None:
     for item in found:
         click.secho(visible(item.heading), bold=True)
         click.echo(textwrap.indent(plain(item.details), "  ") + "\n")
-    hint = "treadle inbox answer ID ANSWER | claim ID | resume ID | accept ID | dismiss ID [REASON]"
-    return tell(hint if found else "The inbox is empty.")
+    if notice := await daemon_notice(runtime):
+        warn(notice)
+    verbs = dict.fromkeys(verb for item in found for verb in _verbs_for(item))
+    return tell(f"treadle inbox {' | '.join(verbs)}" if found else "The inbox is empty.")
+
+
+def _verbs_for(item: items.InboxItem) -> list[str]:
+    if item.kind not in ("finding", "alert", "lesson"):
+        return ["answer ID ANSWER"]
+    fits = {"resume": item.resumable, "accept": item.kind == "lesson", "claim": item.loop}
+    return [*(f"{verb} ID" for verb in fits if fits[verb]), "dismiss ID [REASON]"]
 
 
 @inbox.command()
@@ -97,4 +107,6 @@ async def report(runtime: Runtime, since: str, as_json: bool) -> None:
     for heading, lines in sections.items():
         click.secho(f"\n{heading}", bold=True)
         click.echo("\n".join(f"  {visible(line)}" for line in lines))
+    if notice := await daemon_notice(runtime):
+        warn(notice)
     return None

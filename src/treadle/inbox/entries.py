@@ -70,6 +70,12 @@ class ReportEntry(Value, frozen=True):
         return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
 
     @property
+    def awaits_review(self) -> bool:
+        """Whether it left work on a branch, which is still to be merged or discarded."""
+        is_open = self.state in ("verified", "unchecked") and not (self.superseded or self.undone)
+        return is_open and bool(self.branch)
+
+    @property
     def marks(self) -> list[str]:
         fork = f"fork of {self.forked_from}" if self.forked_from else ""
         return list(filter(None, ["undone" * self.undone, fork]))
@@ -261,6 +267,9 @@ def next_command(row: SessionRow, state: WorkState, branch: str | None, work: Wo
         return f"treadle eval {row.id}"
     if state in ("merged", "discarded"):
         return f"treadle show {row.id}"
+    if row.status == "interrupted" and row.detached and not row.fleet:
+        # That carries on all of the daemon's runs, and its loops.
+        return "treadle service start"
     if not row.finished or row.resumable:
         return f"treadle resume {row.id}"
     if state in ("empty", "failed") or row.status != "completed":

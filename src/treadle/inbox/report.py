@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.core.content import Value
-from treadle.core.text import dollars, one_line
+from treadle.core.text import counted, dollars, one_line
+from treadle.daemon.discovery import address_of
 from treadle.inbox.entries import Found, ReportEntry, make_entries
 from treadle.inbox.items import InboxItem, open_items
 from treadle.inbox.runs import Milestone, RunRecord, RunRecords
@@ -62,7 +63,7 @@ class MorningReport(Value, frozen=True):
 
     def sections(self) -> dict[str, list[str]]:
         """Returns plain lines under their headings, without the empty sections."""
-        completed = [each for each in self.completed if not each.undone]
+        completed = reviews_first([each for each in self.completed if not each.undone])
         evaluations = [each for each in completed if each.is_evaluation]
         completed = [each for each in completed if not each.is_evaluation]
         failed = [each for each in self.failed if not each.undone]
@@ -87,6 +88,11 @@ class MorningReport(Value, frozen=True):
             for heading, items in parts.items()
             if items
         }
+
+
+def reviews_first(entries: list[ReportEntry]) -> list[ReportEntry]:
+    """Puts the work that waits to be merged ahead of the rest, and what was undone last."""
+    return sorted(entries, key=lambda each: (not each.awaits_review, each.undone))
 
 
 def _lines(item: object) -> list[str]:
@@ -121,6 +127,21 @@ async def report(runtime: Runtime, since: float) -> MorningReport:
     ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in SECTIONS}
     missed = [each for each in survey.fires if each.missed]
     return MorningReport(since, survey.waiting, missed=missed, loops=survey.loops, **ordered)
+
+
+async def daemon_notice(runtime: Runtime) -> str:
+    """Says what stands still because no daemon is running. It is empty if nothing does."""
+    if address_of(runtime.home):
+        return ""
+
+    def count(tx: Tx) -> dict[str, int]:
+        rows = sessions.select(tx, "WHERE parent IS NULL AND detached = 1")
+        runs = sum(row.status in ("interrupted", "queued") and not row.fleet for row in rows)
+        return {"run": runs, "loop": len(tables.select_loops(tx, "WHERE paused = 0"))}
+
+    counts = await runtime.db.read(count)
+    idle = " and ".join(counted(number, what) for what, number in counts.items() if number)
+    return idle and f"the daemon is not running, which holds up {idle}: treadle service start"
 
 
 async def describe_ending(runtime: Runtime, session: str, seq: int) -> ReportEntry | None:
@@ -185,7 +206,7 @@ def _why_held_up(tx: Tx, row: SessionRow) -> tuple[str, str] | None:
 def _stranded(row: SessionRow) -> str:
     """Says why a run does not go on, if the inbox does not show it."""
     if row.status == "interrupted":
-        return f"its runner is gone: treadle resume {row.id}"
+        return "its runner is gone"
     if row.status not in ("waiting", "limit") or row.held:
         return ""
     if row.detached:

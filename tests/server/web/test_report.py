@@ -20,6 +20,7 @@ def test_the_report_has_each_runs_figures_and_leads_to_its_changes(page, agent, 
     run = page.locator(".run", has_text="Count <b>higher</b>")
     for words in ("verified", "treadle/s · 1 file +2 -0 · $", "treadle merge s"):
         expect(run).to_contain_text(words)
+    expect(page.locator(".run").first).to_contain_text("Count <b>higher</b>")
     expect(page.locator(".run .status.undone")).to_have_count(1)
     expect(page.get_by_role("link", name="fork of u")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

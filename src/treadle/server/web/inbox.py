@@ -17,7 +17,7 @@ async def inbox_page(call: HttpCall, since: str = "1d") -> web.Response:
     runtime = call.runtime
     found = await report.report(runtime, parse_since(since))
     shown, answered = found.waiting[:MAX_SHOWN], await listing.answered(runtime)
-    sections = {name: getattr(found, name)[::-1] for name in SECTIONS}
+    sections = {name: report.reviews_first(getattr(found, name)[::-1]) for name in SECTIONS}
     # What has a card above is not told again.
     with_card = {item.session for item in shown} | {row.id for row in answered}
     for name in ("delayed", "interrupted"):
