@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -143,3 +144,20 @@ def test_launchd_is_told_to_spare_commands(home):
         service_units.unit_for("darwin", ["treadle", "serve"], home, os.environ).content
     )
     assert job["AbandonProcessGroup"] and job["EnvironmentVariables"]["TREADLE_HOME"] == str(home)
+
+
+def test_a_daemon_that_is_between_two_versions_is_still_ended(tmp_path):
+    program = """
+import os, pathlib, sys, time
+from treadle.daemon.discovery import Address, published, sole_daemon
+with sole_daemon(home := pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    time.sleep(0.2)
+    with published(home, Address("127.0.0.1", 1, os.getpid())):
+        time.sleep(10)
+"""
+    assert not end_daemon(tmp_path)
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdout=subprocess.PIPE) as it:
+        it.stdout.readline()
+        assert end_daemon(tmp_path)
+    assert not end_daemon(tmp_path)

@@ -117,7 +117,7 @@ def _lock(descriptor: int, kind: int) -> bool:
 
 def end_daemon(home: Path) -> bool:
     """Ends the daemon, waits until it has let go of its sessions, and says if there was one."""
-    if not (address := address_of(home)):
+    if not (address := _settled_address(home)):
         return False
     with suppress(ProcessLookupError):
         os.kill(address.pid, signal.SIGTERM)
@@ -129,6 +129,18 @@ def end_daemon(home: Path) -> bool:
                 raise TreadleError(f"the daemon, process {address.pid}, has not ended")
             time.sleep(0.05)
     return True
+
+
+def _settled_address(home: Path) -> Address | None:
+    """Waits for a daemon that has the lock and no address, as while it starts or is upgraded."""
+    deadline = time.monotonic() + ENDING_SECONDS
+    with suppress(FileNotFoundError), (home / LOCK_FILE).open("rb") as file:
+        while not (address := address_of(home)) and not _lock(file.fileno(), fcntl.LOCK_SH):
+            if time.monotonic() > deadline:
+                raise TreadleError("the daemon is neither listening nor gone", "Try again.")
+            time.sleep(0.05)
+        return address
+    return None
 
 
 async def keep_rotating_log(home: Path) -> None:
