@@ -2,21 +2,29 @@
 
 import asyncio
 import base64
+import json
+import os
+import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
+from unittest.mock import patch
 
 from tests.frozen.command import cli, cli_json, cli_lines
-from tests.frozen.stored import EXPORT, HOME, PROJECT, STORE
+from tests.frozen.stored import EXPORT, HOME, HOSTED, PROJECT, STORE
 from tests.harness import until
+from tests.pull_requests.github import GitHub
 from tests.teams.scene import Team, git, plan, step
 from treadle.app.wiring import open_runtime
 from treadle.bots import tables
 from treadle.core import mail
 from treadle.daemon import devices
 from treadle.inbox import notifications
+from treadle.sessions.caller import CallerResources
+from treadle.settings import choices
 from treadle.store import mailbox
-from treadle.testing import bash, call, fail, say, think
+from treadle.testing import bash, call, empty, fail, say, think
+from treadle.work.diffs.comments import Comment, Reviewed, send_comments
 
 CONFIG = """\
 max_steps = 200
@@ -27,6 +35,16 @@ deny = ["read(.env)"]
 [kernel]
 idle_timeout = 1
 """
+USERS_FILES = {
+    "agents/careful.md": "---\ndescription: Takes care.\nmax_steps: 50\n---\nTake care.\n",
+    "prompts/greet.md": "Greet $1.\n",
+    "skills/tidy/SKILL.md": "---\nname: tidy\ndescription: Tidies.\n---\nTidy up.\n",
+    "recipes/news/playbook.md": "<news>\n",
+    "recipes/news/recipe.toml": (
+        'description = "Reads the commits"\nlevel = "report"\nsource = "commits"\nevery = "1d"\n'
+        '[settings]\nfile = "CHANGELOG.md"\n'
+    ),
+}
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 )
@@ -45,7 +63,7 @@ def finish_what_was_under_way(model, project):
 class Scenes:
     def __init__(self, root: Path, agent):
         self.root, self.home, self.project = root, root / HOME, root / PROJECT
-        self.agent, self.model = agent, agent.model
+        self.agent, self.model, self.hosted = agent, agent.model, root / HOSTED
         self.usual = ["--model", self.model.name, "--base-url", self.model.url, "--mode", "full"]
 
     def play(self):
@@ -57,11 +75,17 @@ class Scenes:
         self.loop()
         self.files()
         self.attempts()
+        self.endings()
+        self.evaluation()
+        self.hosted_project()
         self.manager()
         self.rows_of_the_daemon()
         self.damage()
         self.under_way()
         self.crashes()
+        # These hold only the sandbox's mount points, which are named for this machine's folders.
+        for folder in self.home.glob("sandbox/*/tmp/*"):
+            shutil.rmtree(folder)
 
     def run(self, session, *turns, flags=(), code=0):
         self.model.script(*turns, when=f"<{session}>")
@@ -70,6 +94,10 @@ class Scenes:
     def furnish(self):
         self.home.mkdir(parents=True)
         (self.home / "config.toml").write_text(CONFIG)
+        for name, text in USERS_FILES.items():
+            (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.home / name).write_text(text)
+        choices.remember_model(self.home, choices.Choice("ollama/chosen"), None, reorder=True)
         self.agent.write(".treadle/config.toml", "max_steps = 100\n")
         self.agent.write("notes.txt", "first\n")
         (self.project / "pixel.png").write_bytes(PIXEL)
@@ -144,6 +172,72 @@ class Scenes:
             say("Tried."),
             flags=["--attempts", "2", "--until", "test -e tried.txt"],
         )
+
+    def endings(self):
+        self.run("hopeless", call("give_up", reason="No idea."), code=1)
+        self.run("patient", fail(529), empty(), say("At last."))
+        stumbles = [call("read", path=f"missing-{number}") for number in range(4)]
+        lesson = say('{"text": "Look first."}')
+        self.run("learns", *stumbles, say("Done."), lesson, flags=["--propose-lessons"])
+
+    def evaluation(self):
+        checks = {"unmet": "test -f met", "met": "true"}
+        tasks = [{"id": id, "prompt": "<eval>", "until": until} for id, until in checks.items()]
+        (file := self.root / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+        self.model.script(bash("touch met"), say("Made."), when="<eval>")
+        # The log names each toolchain on PATH, which must not be this machine's own.
+        with patch.dict(os.environ, PATH=os.defpath):
+            cli("eval", *self.usual, "--tasks", file, "--session", "measured")
+
+    def hosted_project(self):
+        """What the morning does with work, and a recipe, in a repository that has an origin."""
+        git(self.root, "init", "--quiet", "--initial-branch=main", "--template=", HOSTED)
+        git(self.hosted, "commit", "--quiet", "--allow-empty", "--message=Begin")
+        with GitHub(self.root / "github") as github, chdir(self.hosted):
+            github.host("me/project", self.hosted)
+            self.merges()
+            git(self.hosted, "push", "--quiet", "origin", "main")
+            self.comments()
+            cli("pr", "proposed")
+            self.model.script(say("No news."), when="<news>")
+            cli("recipe", "add", "news", *self.usual, "--yes")
+            cli("loop", "run", "news")
+        # The sign-in is the stand-in's, and git's sample hooks are not ours to keep.
+        shutil.rmtree(github.config)
+        shutil.rmtree(github.repositories["me/project"] / "hooks")
+
+    def merges(self):
+        for session in ("landed", "dropped", "refused"):
+            flags = ["--worktree", "--until", f"test -e {session} && test ! -e clash"]
+            self.run(session, bash(f"touch {session}"), say("Made."), flags=flags)
+        cli("merge", "landed")
+        cli("discard", "dropped")
+        (self.hosted / "clash").touch()
+        git(self.hosted, "add", "clash")
+        git(self.hosted, "commit", "--quiet", "--message=Clash")
+        cli("merge", "refused", code=1)
+
+    def comments(self):
+        """A reviewer's finding, and then the user's comment, as the review page sends it."""
+        turns = [bash("echo 41 > answer"), say("Made."), bash("echo 42 > answer"), say("Mended.")]
+        self.run("proposed", *turns, flags=["--worktree", "--role", "careful"])
+        found = [{"file": "answer", "line": 1, "severity": "high", "text": "Off by one."}]
+        # The reviewer is told the run's prompt too, and the longer match wins.
+        verdict = call("submit_review", summary="Read.", findings=found)
+        self.model.script(verdict, when="Review the ")
+        cli("review", "proposed", *self.usual, "--session", "reviewed", "--fail-on", "never")
+        trees = [
+            git(self.hosted, "rev-parse", f"{r}^{{tree}}") for r in ("main", "treadle/proposed")
+        ]
+        said = [Comment("answer", 1, 1, False, ["+41"], "Make it 42.")]
+
+        async def send():
+            async with open_runtime() as runtime:
+                caller = CallerResources()
+                await send_comments(runtime, "proposed", Reviewed(*trees), "", said, "key", caller)
+                await runtime.drivers["proposed"].left()
+
+        asyncio.run(send())
 
     def manager(self):
         cli("project", "add", self.project, "--name", "shop")

@@ -11,6 +11,7 @@ import os
 import re
 import sqlite3
 import stat
+import sys
 import zlib
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +19,8 @@ from pathlib import Path
 FOLDER = Path(__file__).with_name("homes")
 HOME, PROJECT, EXPORT = "user/.treadle", "project", "export.jsonl"
 STORE = f"{HOME}/store.db"
+# A second repository, whose origin is on a stand-in for GitHub.
+HOSTED = "hosted"
 
 
 def names():
@@ -100,8 +103,13 @@ def _local_values(root, url, folders):
     return {
         "@ROOT@": str(root),
         "@MODEL@": url,
+        "@PYTHON@": sys.executable,
+        # An evaluation's runs list the folders that they may read.
+        '"@VENV@"': f'"{sys.prefix}"',
+        '"@PYTHON PREFIX@"': f'"{sys.base_prefix}"',
         "@TRUST@": digest(f"{project}/.git"),
         "@RULES@": digest(str(project))[:16],
+        "@LEDGER@": digest(str(root / HOSTED))[:12],
         **{f"@SNAPSHOTS {f}@": digest(f"{root / f}\0{root / f}")[:16] for f in folders},
     }
 

@@ -17,12 +17,16 @@ from msgspec import inspect as types
 import treadle
 from treadle import testing
 from treadle.cli import main
-from treadle.core import events, live, mail
+from treadle.core import events, keys, live, mail
+from treadle.evals.sources.file import TaskLine
 from treadle.kernel.program.functions import Functions
 from treadle.loops.definition import Loop
 from treadle.loops.recipes.catalog import RecipeFile
+from treadle.loops.recipes.ledger import LedgerEntry
+from treadle.loops.recipes.plan import RecipePlan
 from treadle.server.application import ROUTES
 from treadle.server.routing import JSON
+from treadle.settings.choices import Choices
 from treadle.settings.config import ConfigFile
 from treadle.slash.table import COMMANDS as SLASH_COMMANDS
 from treadle.tools.base import Tool
@@ -54,8 +58,10 @@ def declared():
         *_shape("config", ConfigFile),
         *_shape("recipe", RecipeFile),
         *_shape("loop", Loop),
+        *_shape("task", TaskLine),
         *_tagged(),
-        *_tools(sources),
+        *_stored(),
+        *_tools(),
         *_routes(),
         *_library(),
     }
@@ -129,12 +135,31 @@ def _tagged():
             yield from _shape(f"event {kind.__struct_config__.tag}", kind, taken=False)
 
 
-def _tools(sources):
+def _stored():
+    """Not public, but a home holds them. No recorded home has every one, such as a fleet's."""
+    declared = declared_keys()
+    for kind, known in (("note", declared.NOTES), ("option", declared.OPTIONS)):
+        for name, key in known.items():
+            yield from _shape(f"stored {kind} {name}", key.type)
+    for name, kind in {"choices": Choices, "ledger": LedgerEntry, "recipe": RecipePlan}.items():
+        yield from _shape(f"stored {name}", kind)
+
+
+def declared_keys():
+    """`core.keys`, once every module that declares a key has been imported."""
+    _modules_with(r"= (Note|Option)\[")
+    return keys
+
+
+def _modules_with(pattern):
     top = Path(treadle.__file__).parents[1]
-    for path, text in zip(_sources(), sources, strict=True):
-        if not re.search(r'^    (name = "|arguments = [A-Z])', text, re.MULTILINE):
-            continue
-        module = import_module(".".join(path.relative_to(top).with_suffix("").parts))
+    paths = [path for path in _sources() if re.search(pattern, path.read_text(), re.MULTILINE)]
+    names = (".".join(path.relative_to(top).with_suffix("").parts) for path in paths)
+    return [import_module(name.removesuffix(".__init__")) for name in names]
+
+
+def _tools():
+    for module in _modules_with(r'^    (name = "|arguments = [A-Z])'):
         for kind in vars(module).values():
             if inspect.isclass(kind) and issubclass(kind, Tool) and hasattr(kind, "name"):
                 yield from _shape(f"tool {kind.name}", kind.arguments)

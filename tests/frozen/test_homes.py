@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import re
 import sqlite3
 from contextlib import closing
 
 import msgspec
 import pytest
 
-from tests.frozen import stored
+from tests.frozen import stored, surface
 from tests.frozen.command import cli, cli_json, cli_lines, invoke
 from tests.frozen.scenes import finish_what_was_under_way
 from tests.teams.scene import Team, git, plan, step
@@ -16,9 +17,10 @@ from treadle.app.wiring import open_runtime
 from treadle.core import events, mail
 from treadle.core.state import State, fold
 from treadle.runtime import repair
-from treadle.settings import config, permissions
-from treadle.store import log, mailbox, migrate, spend
+from treadle.settings import choices, config, permissions
+from treadle.store import log, mailbox, migrate, sessions, spend
 from treadle.testing import say
+from treadle.work.diffs.comments import last_reviewed
 
 RECORD = "Record one more home: python -m scripts.freeze --home"
 
@@ -93,6 +95,24 @@ def test_every_row_is_kept_and_read_with_all_its_fields(root):
     assert all(len(after[table]) >= len(rows) for table, rows in before.items())
 
 
+def test_every_note_is_read_as_its_declared_type(root):
+    """A note's value is decoded only when its feature asks, so reading the log does not show it."""
+    notes = {
+        re.escape(n.name).replace(r"\{\}", ".+"): n for n in surface.declared_keys().NOTES.values()
+    }
+
+    def read(tx):
+        return [
+            r.event for row in sessions.select(tx, "") for r in log.read(tx, row.id, limit=9999)
+        ]
+
+    noted = [event for event in in_store(read) if isinstance(event, events.Noted)]
+    typed = [(notes[p], each) for each in noted for p in notes if re.fullmatch(p, each.topic)]
+    assert typed
+    for note, event in typed:
+        note.decode(event.value)
+
+
 def test_the_listings_show_what_was_there(root):
     listed = {each["id"]: each for each in cli_json("sessions")}
     statuses = {"talk": "completed", "asking": "waiting", "halted": "stopped"}
@@ -101,7 +121,7 @@ def test_the_listings_show_what_was_there(root):
     assert listed["talk"]["title"] == "A long talk"
     assert "The child's answer." in cli("show", "talk")
     assert {"Which colour?", "The notes are stale."} <= {each["text"] for each in cli_json("inbox")}
-    assert [each["name"] for each in cli_json("loop", "list")] == ["watch"]
+    assert [each["name"] for each in cli_json("loop", "list")] in (["watch"], ["news", "watch"])
     assert [each["name"] for each in cli_json("devices")] == ["A phone"]
     assert [each["state"] for each in cli_json("team", "show", "team")["steps"]] == ["done"]
     assert "Begun." in cli("team", "room", "team")
@@ -171,6 +191,39 @@ def test_a_team_whose_plan_is_damaged_asks_plans_again_and_keeps_its_work(root, 
     cli("answer", "crew", "allow")
     cli("resume", "crew")
     assert git(project, "show", "treadle/crew:b.txt") == "once"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("root", stored.names()[3:], indirect=True)
+def test_the_mornings_work_and_the_evaluation_are_as_they_were_left(root):
+    work = {id: cli_json("diff", id)["work"] for id in ("landed", "dropped", "proposed")}
+    assert [work[id]["state"] for id in ("landed", "dropped")] == ["merged", "discarded"]
+    assert "me/project/pull/1" in json.dumps(work["proposed"]["pull_request"])
+    assert "Off by one." in cli("show", "reviewed")
+    assert "Make it 42." in cli("show", "proposed", "--json")
+    assert cli_json("attempts", "tried")["winner"]
+    result = cli_lines("eval", "measured")[-1]
+    assert (result["tasks"], result["passed"], len(result["skipped"])) == (1, 1, 1)
+
+    async def reviewed():
+        async with open_runtime() as runtime:
+            return await last_reviewed(runtime, "proposed")
+
+    assert asyncio.run(reviewed()).old == git(root / stored.HOSTED, "rev-parse", "main^{tree}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("root", stored.names()[3:], indirect=True)
+def test_the_ledger_the_lesson_and_the_users_own_files_still_count(root, home, model, project):
+    cli("loop", "run", "news")
+    assert model.requests == [], "The recipe took the same commits again"
+    (lesson,) = [each for each in cli_json("inbox") if each["kind"] == "lesson"]
+    cli("inbox", "accept", lesson["id"])
+    assert "Look first." in (project / "AGENTS.md").read_text()
+    assert choices.load(home).last.model == "ollama/chosen"
+    model.respond(lambda request: say("Hello."))
+    cli("run", "--session", "copy", "--role", "careful", "/greet you")
+    assert all(text in model.requests[-1].text for text in ("Greet you.", "Take care.", "Tidies."))
 
 
 @pytest.mark.fleet
