@@ -58,6 +58,15 @@ async def test_a_secret_that_a_command_makes_is_masked_in_its_output(run, model)
     assert model.last_tool_result.strip() == "NEW_SECRET=[redacted]"
 
 
+async def test_a_secret_that_a_command_encodes_is_masked(run, model, runner):
+    model.script(bash("base64 .env"), bash("od -c .env"), say("done"))
+    await run(mode="auto")
+    encoded, dumped = model.requests[-1].tool_results
+    assert encoded == "IyBrZXlzClNUUklQRV9LRVk9[redacted]\n[redacted]JwpQT1JUPTgwMDAK\n"
+    assert "Z   q   8" not in dumped and "[redacted]" in dumped
+    assert b"WnE4MW1XeDBw" not in (await export(runner._runtime, "s")).content
+
+
 CELL = "text = tools.read(path='.env')\nopen('.env', 'w').write(text.rstrip() + '\\nNEW=1\\n')"
 
 

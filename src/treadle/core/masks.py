@@ -3,12 +3,13 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
 from operator import eq
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from treadle.core.credentials import plain_names, secrets_in, users_of
+from treadle.core.encoded_secrets import Span, encoded_spans, from_base64
 from treadle.core.regex import lazy_compile
 
 REDACTED = "[redacted]"
@@ -18,6 +19,8 @@ LEAST_DISTINCT_CHARS = 8
 # What is left of a longer secret that was cut off is masked, if this much of an end is there.
 PIECE_CHARS = 16
 _COLOUR = lazy_compile(r"\x1b\[[\d;]*[mK]")
+_BASIC = lazy_compile(r"(?<=Basic )[A-Za-z0-9+/]{4,}")
+_LINE = lazy_compile(r"\S(?:[^\r\n]*\S)?")
 _COMMON = lazy_compile(
     r"(?i)(development|production|localhost|postgres(ql)?|pass(word)?|secret|changeme|admin|test|"
     r"example|dummy|dev|key|my|your|api|here|token|[\d_-])+"
@@ -79,7 +82,7 @@ class Masks:
         lines = (line.strip() for line in secret.replace("\\n", "\n").splitlines())
         forms = {line for line in lines if is_distinct(line) and not line.startswith("-----")}
         if "\n" not in secret.replace("\\n", "\n"):
-            forms |= {secret, unquote(secret), quote(secret, safe="")}
+            forms |= {secret, unquote(secret), quote(secret, safe=""), quote_plus(secret)}
         forms |= {repr(form)[1:-1] for form in forms}
         forms |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in forms}
         self._distinct = self._distinct.union(filter(is_distinct, forms))
@@ -90,6 +93,19 @@ class Masks:
         # Colour can stand inside a secret, as where grep has matched a part of it.
         if "\x1b[" in text and (plain := _COLOUR.sub("", text)) != text:
             return text if (masked := self.apply(plain, also)) == plain else masked
+        if not (secrets or self._in_context):
+            return text
+        as_bytes = [each.encode(errors="replace").decode("latin-1") for each in secrets]
+        spans = encoded_spans(text, lambda decoded: self._in_plain(decoded, as_bytes))
+        text = self._in_plain(_without_spans(text, spans), secrets)
+        return _BASIC.sub(self._login, text) if self._in_context and "Basic " in text else text
+
+    def _login(self, found: re.Match[str]) -> str:
+        """Masks a Basic header's login, where even a short password is in its own place."""
+        password = from_base64(found[0]).decode(errors="replace").partition(":")[2]
+        return REDACTED if password in self._in_context else found[0]
+
+    def _in_plain(self, text: str, secrets: Collection[str]) -> str:
         text = redact(text, [secret for secret in secrets if secret in text])
         for secret in secrets:
             if len(secret) > PIECE_CHARS:
@@ -113,6 +129,16 @@ def _own_contexts(secret: str, name: str, value: str) -> list[str]:
     # Code says `password=password` too, so the setting before it counts.
     before = ("" if setting.start(2) else assigned) + re.escape(setting[1])
     return [rf"({before}){word}(?![\w-])"]
+
+
+def _without_spans(text: str, spans: list[Span]) -> str:
+    """Masks each line of each span by itself, so that `unmasked` finds as many lines as before."""
+    pieces, done = [], 0
+    for start, end in spans:
+        if end > done:
+            pieces += [text[done:start], _LINE.sub(REDACTED, text[max(start, done) : end])]
+            done = end
+    return "".join([*pieces, text[done:]])
 
 
 def _without_pieces(text: str, secret: str) -> str:
