@@ -116,6 +116,13 @@ async def test_the_action_holds_the_resolved_path(project):
         assert intent.action.reads == (str(Path.home().resolve() / "notes"),)
 
 
+async def test_a_looping_link_does_not_hide_where_a_path_leads(project):
+    (project / "loop").symlink_to("loop")
+    (project / "out").symlink_to(Path.home())
+    with pytest.raises(ToolError, match="leads through a looping link"):
+        await Caller(project).plan(Read(), path="loop/../out/notes")
+
+
 @pytest.mark.slow
 async def test_read_has_limits_on_lines_width_images_and_offset(results_of, project):
     far = b"x\n" * 5000

@@ -28,10 +28,21 @@ IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EBUSY)
 def resolve(cwd: Path, path: str) -> str:
     """Makes a path absolute, with `~` expanded and links followed. It need not exist."""
     try:
-        resolved = os.path.realpath(os.path.join(cwd, os.path.expanduser(path)))
+        resolved = _real(os.path.join(cwd, os.path.expanduser(path)))
         resolved.encode()
     except ValueError:
         raise ToolError(f"The path {path!r} has a NUL or leads to a name not in UTF-8.") from None
+    return resolved
+
+
+def _real(path: str) -> str:
+    try:
+        return os.path.realpath(path, strict=True)
+    except OSError:
+        resolved = os.path.realpath(path)
+    # After a link that loops `realpath` follows no others, and `..` can then take the loop away.
+    if os.path.realpath(resolved) != resolved:
+        raise ToolError(f"{path} leads through a looping link. Name the file by another path.")
     return resolved
 
 
