@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 import treadle
+from treadle.core.errors import StoreError
 from treadle.core.events import Noted
 from treadle.store import log, migrate, sessions
 from treadle.store.sqlite import Sqlite
@@ -44,6 +45,16 @@ def test_a_newer_format_is_refused_and_left_alone(parked):
     refused = parked.resume()
     assert refused.code == 1 and "Upgrade Treadle" in refused.err
     assert store.read_bytes() == before
+
+
+async def test_a_store_that_is_upgraded_meanwhile_takes_no_more_writes(tmp_path):
+    db = Sqlite(tmp_path)
+    await db.write(lambda tx: None)
+    sql(db.path, "PRAGMA user_version = 999")
+    for _ in range(2):
+        with pytest.raises(StoreError, match="has format 999"):
+            await db.write(lambda tx: None)
+    await db.close()
 
 
 def test_a_file_that_is_no_store_is_named_and_left_alone(agent):

@@ -10,7 +10,6 @@ No key restricts a session. Restrictions are fields of `Grant`.
 """
 
 from collections.abc import Mapping
-from copy import copy
 from enum import Flag, auto
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar, cast, get_args
@@ -92,8 +91,8 @@ class Note(Key[T]):
 
     def about(self, subject: str) -> Self:
         """Returns one of a family of notes, whose topic has `{}` for a job's id or the like."""
-        note = copy(self)
-        note.name = self.name.format(subject)
+        note = object.__new__(type(self))
+        vars(note).update(vars(self), name=self.name.format(subject))
         return note
 
 

@@ -199,7 +199,7 @@ class Models:
     def secrets(self) -> set[str]:
         """Every key known so far. A `key_command` adds its own when it has run."""
         fixed, renewing = self._secret_sources
-        return fixed.union(*map(self._own_secrets, renewing))
+        return fixed.union(*[self._own_secrets(each) for each in renewing if each.has_used_key])
 
     def _own_secrets(self, provider: Provider) -> set[str]:
         """Without what its shared variables hold, which is masked by their names."""

@@ -108,9 +108,13 @@ class Provider:
             headers[name] = f"Bearer {key}" if name == "authorization" else key
         return headers | {name.lower(): value for name, value in self.config.headers.items()}
 
+    @property
+    def has_used_key(self) -> bool:
+        """Until then nothing has been fetched, and a cloud's modules are not loaded."""
+        return "key" in vars(self)
+
     def secrets(self) -> set[str]:
-        # Until a cloud's key is used, it has fetched nothing and its modules are not loaded.
-        values = set(self.__dict__.get("key", self.given_key).known)
+        values = set((self.key if self.has_used_key else self.given_key).known)
         for name, value in self.config.headers.items():
             if _SECRET_HEADER.search(name):
                 values.add(value.strip().rpartition(" ")[2])

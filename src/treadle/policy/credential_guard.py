@@ -97,6 +97,10 @@ class CredentialGuard:
         holder = "it" if found[0] == path else found[0]
         return f"{path} is closed, because {holder} holds {found[1].what}"
 
+    def remedy(self, path: str) -> str:
+        rule = f"read({paths.pattern_for(path, self._cwd)})"
+        return f'The user can open it for later runs with `allow = ["{rule}"]` under [permissions]'
+
     @property
     def clues(self) -> tuple[str, ...]:
         """The beginnings of all closed paths."""
@@ -128,11 +132,6 @@ class CredentialGuard:
         """The rules that spell out more than a folder which holds all sorts of things."""
         rules = paths.path_rules(self._allow, READERS, self._cwd, restricts=False)
         return [rule for rule in rules if not any(map(self._paths.is_broad, rule.bases))]
-
-
-def remedy(path: str, cwd: Path) -> str:
-    rule = f"read({paths.pattern_for(path, cwd)})"
-    return f'The user can open it for later runs with `allow = ["{rule}"]` under [permissions]'
 
 
 def files_in(top: str) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from treadle.core.grant import Rule, Rules, Verdict
@@ -28,7 +28,7 @@ _FIRST_WILD_NAME = lazy_compile(r"[^/]*[*?\[{]")
 
 
 def inside(path: str, folder: str | Path) -> bool:
-    return f"{path}/".startswith(os.path.join(folder, ""))
+    return f"{path}/".startswith(f"{str(folder).removesuffix('/')}/")
 
 
 class PathRule:
@@ -96,6 +96,10 @@ class FileRules:
         self._checkout = checkout
         self._path_rules: dict[tuple[str, bool], list[PathRule]] = {}
 
+    @cached_property
+    def real_home(self) -> str:
+        return os.path.realpath(self.home)
+
     def covering(self, decision: str, path: str, *, writing: bool) -> Iterator[PathRule]:
         """Yields the rules that cover a path. They name the temporary folder as commands do."""
         for rule in self.by_decision(decision, writing):
@@ -103,8 +107,10 @@ class FileRules:
                 yield rule
 
     def by_decision(self, decision: str, writing: bool) -> list[PathRule]:
+        if not (texts := getattr(self.rules, decision)):
+            return []
         if (decision, writing) not in self._path_rules:
-            texts, tools = getattr(self.rules, decision), WRITERS if writing else READERS
+            tools = WRITERS if writing else READERS
             parsed = path_rules(texts, tools, self.cwd, restricts=decision != "allow")
             if self._checkout and decision != "allow":
                 # What is closed in the copy is closed in the original.
@@ -133,19 +139,20 @@ class FileRules:
         """Says why touching this path needs a question, if it does."""
         if self.temp and inside(path, self.temp):
             return ""
-        home, folded = self.home.resolve(), path.casefold()
-
-        def under(folder: Path) -> bool:
-            return inside(folded, os.path.realpath(folder).casefold())
-
-        works_there = self.cwd != home and inside(str(self.cwd), home) and inside(path, self.cwd)
-        is_open = not writing and any(inside(path, home / name) for name in OPEN_IN_HOME)
-        if under(home) and not (works_there or is_open):
-            return f"{path} is in Treadle's home"
+        home, cwd, folded = self.real_home, str(self.cwd), path.casefold()
+        if inside(folded, home.casefold()):
+            works_there = cwd != home and inside(cwd, home) and inside(path, cwd)
+            is_open = not writing and any(inside(path, f"{home}/{name}") for name in OPEN_IN_HOME)
+            if not (works_there or is_open):
+                return f"{path} is in Treadle's home"
         if ENVIRONMENT.fullmatch(path):
             return f"{path} is a process's environment, which can hold keys"
         if not writing:
             return ""
+
+        def under(folder: Path) -> bool:
+            return inside(folded, os.path.realpath(folder).casefold())
+
         root = project_root(self.cwd)
         names = folded.removeprefix(str(root).casefold()).split("/")
         if ".git" in names or any(under(root / ".git" / name) for name in ("", "hooks", "config")):

@@ -83,9 +83,8 @@ class Policy:
             return ALLOW
         if self.mode == "read-only" and not (action.read_only or action.confined):
             return Verdict("deny", "this session is read-only")
-        verdict = strictest(
-            [*self._objections(action), *by_argument(self.rules, action.tool, arguments)]
-        )
+        objections = [*self._objections(action), *by_argument(self.rules, action.tool, arguments)]
+        verdict = strictest(objections) if objections else ALLOW
         return ALLOW if self.mode == "full" and verdict.decision == "ask" else verdict
 
     def denied_path_filter(self, action: Action | None = None) -> Callable[[str], bool]:
@@ -106,7 +105,7 @@ class Policy:
             return hidden
         approved = {each.reason for path in action.reads for each in self._files.asks(path, False)}
         in_home = any(self._files.guard(path, writing=False) for path in action.reads)
-        home = self.home.resolve()
+        home = self._files.real_home
 
         def unasked(path: str) -> bool:
             if any(each.reason not in approved for each in self._files.asks(path, False)):
@@ -121,10 +120,8 @@ class Policy:
 
     def why_closed(self, path: str) -> str:
         """Says why a path is closed, if it is, and what the user can do about it."""
-        from treadle.policy.credential_guard import remedy
-
         why = self.closed.why(path)
-        return self._why_sealed(path) or (why and f"{why}. {remedy(path, self.cwd)}")
+        return self._why_sealed(path) or (why and f"{why}. {self.closed.remedy(path)}")
 
     def _why_sealed(self, path: str) -> str:
         is_closed = self._is_sealed_off and self._is_sealed_off(path)
@@ -156,7 +153,7 @@ class Policy:
                     reason = f"{path} is outside the workspace" if outside else ""
                     spelt = temp_folders.spelt(self.temp, path) if self.temp else path
                     yield ask(reason, "write", paths.pattern_for(spelt, self.cwd))
-        if action.tool in (*READERS, *WRITERS):
+        if self.rules.deny and action.tool in (*READERS, *WRITERS):
             # A link with a denied name is denied, wherever it leads.
             typed = os.path.normpath(self.cwd / os.path.expanduser(action.summary))
             yield from self._files.denials(typed, writing=bool(action.changes))
@@ -176,6 +173,8 @@ class Policy:
             return matches(pattern, summary) or matches(pattern, action.summary)
 
         def matching(decision: str) -> list[Rule]:
+            if not getattr(self.rules, decision):
+                return []
             for_tool = named(self.rules, decision, *([tool] if decision == "allow" else names))
             rules = [rule for rule in for_tool if rule.tool not in (*READERS, *WRITERS)]
             return [rule for rule in rules if fits(rule.pattern)]

@@ -4,6 +4,7 @@ The order is fixed: approval, intent committed, effect, result committed.
 """
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -87,6 +88,14 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         session.show(CallOutput(call, session.environment.clean_text(text)))
 
     policy = permissions.policy_for(session)
+    is_hidden: Callable[[str], bool] | None = None
+
+    def hidden(path: str) -> bool:
+        # The filter is costly to make, and most calls never ask it.
+        nonlocal is_hidden
+        is_hidden = is_hidden or policy.denied_path_filter(allowed)
+        return is_hidden(path)
+
     return Context(
         session=session.id,
         call=call,
@@ -96,7 +105,7 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         job_client=session.runtime.job_client,
         show=show,
         steered=session.steered,
-        hidden=policy.denied_path_filter(allowed),
+        hidden=hidden,
         why_closed=policy.why_closed,
         guarded=policy.asks_to_read,
         temp=session.temp,

@@ -173,13 +173,15 @@ class Driver:
             case na.AskModel(wrap_up):
                 ask = partial(turns.ask_model, session, wrap_up)
                 self._work.begin(na.TURN, partial(outages.take_step, session, ask))
+                await self._wait(na.deadline_of(state, time.time()))
             case na.RunCalls(ids):
                 for id in ids:
                     self._work.begin(id, partial(calls.perform, session, state.calls[id]))
+                await self._wait(na.deadline_of(state, time.time()))
             case na.AskLimit(limit):
                 await self._halt_at(limit)
             case na.Wait(until):
-                await session.changed.wait(None if until is None else until - time.time())
+                await self._wait(until)
             case na.Park():
                 await self._park(decision)
             case na.Fail(text):
@@ -190,6 +192,10 @@ class Driver:
                 self._work.begin(na.TURN, partial(endings.close, session))
             case na.Done():
                 self.let_go()
+
+    async def _wait(self, until: float | None) -> None:
+        """Waits for a change, which is also all that is left to do once a step's work has begun."""
+        await self.session.changed.wait(None if until is None else until - time.time())
 
     def _live(self, lacks_credentials: bool) -> na.Live:
         session = self.session

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.credentials import COLLECTOR_HEADERS
+from treadle.core.credentials import COLLECTOR_HEADERS, credentials
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action, RunSettings
 from treadle.models.catalog import Models
@@ -79,6 +79,11 @@ class RunEnvironment(Struct, frozen=True, dict=True):
             and value.strip() not in secrets
             and not any(secret in value for secret in unmistakable)
         }
+
+    @cached_property
+    def credential_names(self) -> list[str]:
+        """The names of those of `command_env` that hold a credential."""
+        return credentials(self.command_env)
 
     def clean_text(self, text: str) -> str:
         """Valid Unicode, without any secret that is known."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import ToolCall, ToolSpec
 from treadle.core.errors import ToolError
-from treadle.core.events import Event, Reply, ToolResult
+from treadle.core.events import ContextStarted, Event, Reply, ToolResult
 from treadle.core.grant import RunSettings
 from treadle.core.state import State
 from treadle.models.codec import encode
@@ -52,6 +52,8 @@ class FeatureSet:
         self._today = date.today()
         self._unopened: list[FeatureHooks] | None = None
         self._made_for: RunSettings | None = None
+        self._measured: ContextStarted | None = None
+        self._size = 0
 
     @property
     def ready(self) -> bool:
@@ -65,9 +67,11 @@ class FeatureSet:
     @property
     def size(self) -> int:
         """The bytes that the prompt and the tools add to each request."""
-        if context := self._state().context:
-            return len(encode([context.system, context.tools]))
-        return len(encode([self.sections, self.specs]))
+        if (context := self._state().context) is None:
+            return len(encode([self.sections, self.specs]))
+        if context is not self._measured:
+            self._measured, self._size = context, len(encode([context.system, context.tools]))
+        return self._size
 
     def using(self, point: str) -> list[FeatureHooks]:
         """The open features that have their own method of this name. At each step, most do not."""

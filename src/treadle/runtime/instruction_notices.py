@@ -62,8 +62,9 @@ class WaitingInstructions:
     def __init__(self, session: Session, first: InstructionReader) -> None:
         self._session, self._first = session, first
         self._cwd, self.root = Path(os.path.realpath(session.cwd)), first.root.resolve()
+        self._start = os.path.join(self.root, "")
         # None stands for a folder that is not the project's own.
-        self._folders: dict[Path, InstructionReader | None] = {}
+        self._folders: dict[str, InstructionReader | None] = {}
         self._applied: dict[Path, InstructionReader] = {}
         self._globs: dict[tuple[Path, str], Glob | None] = {}
         self._history: list[ev.Turn] = []
@@ -83,13 +84,12 @@ class WaitingInstructions:
         return self.places(paths)
 
     def places(self, paths: Iterable[str]) -> list[str]:
-        start = os.path.join(self.root, "")
-        inner = (path.removeprefix(start) for path in paths if path.startswith(start))
+        inner = (path.removeprefix(self._start) for path in paths if path.startswith(self._start))
         return [path for path in dict.fromkeys(inner) if path_text(path) == path]
 
     def for_places(self, places: Iterable[str]) -> list[Notice]:
         """The notices that the model lacks for working there, the weakest first."""
-        return self._untold(each for place in places for each in self._for_path(self.root / place))
+        return self._untold(each for place in places for each in self._for_place(place))
 
     def for_prompt(self, text: str) -> list[Notice]:
         """Those for the files that a prompt attaches, and for the rules that it names."""
@@ -113,25 +113,26 @@ class WaitingInstructions:
         unique = {notice.name: notice for notice in notices}
         return [each for each in unique.values() if self._told.get(each.name) != each.version]
 
-    def _for_path(self, path: Path) -> list[Notice]:
+    def _for_place(self, place: str) -> list[Notice]:
         notices: list[Notice] = []
-        rules, folder = [*self._first.rules], self.root
-        names = path.relative_to(self.root).parts
+        rules, folder, path = [*self._first.rules], self._start, self._start + place
+        names = place.split("/")
         for name in names if os.path.isdir(path) else names[:-1]:
-            if self._cwd.is_relative_to(folder := folder / name):
+            folder += f"{name}/"
+            if f"{self._cwd}/".startswith(folder):
                 continue
             if name in AGENTS_FOLDERS:
                 break
             if folder not in self._folders:
-                self._folders[folder] = self._read(folder)
+                self._folders[folder] = self._read(Path(folder))
             if (reader := self._folders[folder]) is None:
                 return notices
             if reader.passages:
-                scope = f"{self._name(folder)}/ and all below it"
+                scope = f"{self._name(Path(folder))}/ and all below it"
                 notices += [self._notice(passage, scope) for passage in reader.passages]
             notices += [self._offer(r) for r in reader.rules if r.description and not r.globs]
             rules += reader.rules
-        return [*notices, *self._fitting(rules, path)]
+        return [*notices, *self._fitting(rules, Path(path))] if rules else notices
 
     def _fitting(self, rules: list[Rule], path: Path) -> Iterator[Notice]:
         room = MAX_ADDED_CHARS

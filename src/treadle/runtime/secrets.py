@@ -63,6 +63,9 @@ class Secrets(Masks):
 
     def refresh(self) -> None:
         for path, known in self.files.items():
+            # Most projects have no `.env`, and an exception costs more than the look.
+            if known is None and not os.access(path, os.F_OK):
+                continue
             with suppress(OSError):
                 status = os.stat(path)
                 stamp = (status.st_size, status.st_ctime_ns)

@@ -8,7 +8,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -23,7 +23,7 @@ from treadle.jobs.job import Launch
 from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access
 from treadle.policy import dotfiles, secret_values
-from treadle.policy.credential_guard import files_in, remedy
+from treadle.policy.credential_guard import files_in
 from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.secrets import Secrets
@@ -174,7 +174,7 @@ def remark(session: Session, output: str, *, failed: bool) -> str:
         closed = policy_for(session).closed
         for path, kind in closed.existing.items():
             if path in lines and closed.why(path):
-                opening = remedy(path, session.cwd)
+                opening = closed.remedy(path)
                 return f"[The sandbox keeps {path} closed, since it holds {kind.what}. {opening}.]"
     return ""
 
@@ -186,7 +186,7 @@ def allowed(session: Session) -> list[str]:
 
 def withheld(session: Session) -> list[str]:
     """The names of the credentials that a confined command does not get."""
-    return _unnamed(session.environment.command_env, allowed(session))
+    return _unnamed(session.environment.credential_names, allowed(session))
 
 
 def _listed(names: list[str]) -> str:
@@ -199,8 +199,8 @@ def _how_to_give(names: list[str]) -> str:
     return f"`env = [{quoted}]` under [sandbox] in the config"
 
 
-def _unnamed(env: Mapping[str, str], named: Collection[str]) -> list[str]:
-    return [name for name in credentials(env) if not (name in named or _REWRITTEN.fullmatch(name))]
+def _unnamed(names: list[str], named: Collection[str]) -> list[str]:
+    return [name for name in names if not (name in named or _REWRITTEN.fullmatch(name))]
 
 
 def withhold(
@@ -232,7 +232,7 @@ def withhold(
         env |= dotfiles.git_variables(env) | named
     if layout.offline:
         env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
-    for name in _unnamed(env, kept):
+    for name in _unnamed(credentials(env), kept):
         del env[name]
     if dotfiles.signs(env, configs):
         env |= dotfiles.unsigned(env)

@@ -61,7 +61,8 @@ class Tx(ABC):
 
     def one(self, sql: str, *parameters: object) -> Any:
         """The first row, or None."""
-        return next(iter(self.all(sql, *parameters)), None)
+        rows = self.all(sql, *parameters)
+        return rows[0] if rows else None
 
     @abstractmethod
     def alive(self, holder: str | None) -> bool:
@@ -179,7 +180,7 @@ class Database(ABC):
                 waiting += self._writes.get(timeout=WATCH_SECONDS)
                 if crowded:
                     time.sleep(GATHER_SECONDS)
-                while True:
+                while not self._writes.empty():
                     waiting += self._writes.get_nowait()
             closing = None in waiting
             batch = [write for write in waiting if write]

@@ -38,7 +38,8 @@ def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
     for record in records:
         _insert(tx, record)
         _project(tx, record)
-    _update(tx, session, seq=row[0] + len(records), updated=at)
+    last = row[0] + len(records)
+    tx.run("UPDATE sessions SET seq = ?, updated = ? WHERE id = ?", last, at, session)
     return records
 
 
@@ -224,6 +225,9 @@ def _insert(tx: Tx, record: ev.Record) -> None:
 def _project(tx: Tx, record: ev.Record) -> None:
     session, event = record.session, record.event
     match event:
+        case ev.Reply() | ev.ToolResult() | ev.SubAnswer():
+            # Most events are these, which only the log holds.
+            pass
         case ev.RunStarted():
             # Each run of a child says anew whether it is scheduled on its own.
             tx.run(

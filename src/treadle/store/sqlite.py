@@ -44,7 +44,10 @@ class Sqlite(Database):
                 self._writer.connection.close()
                 raise
             self._reader = self._connect()
-            self._seen = self._writer.one("PRAGMA data_version")
+            self._seen = self._data_version()
+        # The data's version when the format was last checked, and when a commit just now began.
+        self._checked: int | None = None
+        self._at_commit: int | None = None
         super().__init__(readers=1)
 
     @property
@@ -98,12 +101,11 @@ class Sqlite(Database):
 
     def _attempt(self, batch: list[PendingWrite]) -> list[Any]:
         try:
-            with self._explained():
-                return self._commit(batch)
-        except StoreError as error:
+            return self._commit(batch)
+        except (StoreError, OSError, *_FAULTS) as error:
             with suppress(sqlite3.Error):
                 self._writer.connection.rollback()
-            return [error] * len(batch)
+            return [error if isinstance(error, StoreError) else self._explain(error)] * len(batch)
 
     def _commit(self, batch: list[PendingWrite]) -> list[Any]:
         tx = self._writer
@@ -122,7 +124,14 @@ class Sqlite(Database):
 
     def _begin(self) -> None:
         self._writer.run("BEGIN IMMEDIATE")
-        version_of(self._writer.connection, self.path, self._format)
+        self._at_commit = self._data_version()
+        if self._at_commit != self._checked:
+            version_of(self._writer.connection, self.path, self._format)
+            self._checked = self._at_commit
+
+    def _data_version(self) -> int:
+        """Reads a number that changes whenever another connection commits."""
+        return int(self._writer.connection.execute("PRAGMA data_version").fetchone()[0])
 
     def _in_savepoint(self, write: PendingWrite) -> Any:
         tx = self._writer
@@ -139,9 +148,12 @@ class Sqlite(Database):
 
     def _changed(self) -> bool:
         before, rung, self._writer.rung = self._seen, self._writer.rung, False
-        # A store that cannot be read says so to whoever uses it next.
-        with suppress(sqlite3.Error):
-            self._seen = self._writer.one("PRAGMA data_version")
+        if self._at_commit is not None:
+            self._seen, self._at_commit = self._at_commit, None
+        else:
+            # A store that cannot be read says so to whoever uses it next.
+            with suppress(sqlite3.Error):
+                self._seen = self._data_version()
         return rung or self._seen != before
 
     @contextmanager

@@ -34,9 +34,11 @@ def locate(context: Context, path: str, *, reading: bool = False) -> str:
     """
     path = expanded(context, path)
     on_the_machine = files.resolve(context.cwd, path)
-    if context.temp is None:
+    temp, named = context.temp, os.path.join(context.cwd, path)
+    ways = (os.path.normpath(named), on_the_machine)
+    if temp is None or not any(temp_folders.is_replaced(temp, each) for each in ways):
         return on_the_machine
-    found = temp_folders.locate(context.temp, os.path.join(context.cwd, path))
+    found = temp_folders.locate(temp, named)
     if found == on_the_machine or os.path.lexists(found):
         return files.resolve(context.cwd, found)
     is_meant = os.path.exists(on_the_machine) if reading else on_the_machine in context.state.seen

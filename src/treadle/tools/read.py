@@ -62,26 +62,29 @@ class Read(Tool[ReadArguments]):
         form = FileText.of(args.path, args.encoding, context)
         try:
             with files.explained("read", args.path):
-                status = files.inspect(path)
-                if status.st_size <= INLINE_BYTES and not _is_slow(form, path):
-                    return _read(args, form, path, status)
-                return await asyncio.to_thread(_read, args, form, path, status)
+                if (size := files.inspect(path).st_size) > INLINE_BYTES:
+                    return await asyncio.to_thread(_read, args, form, path, size)
+                if _is_slow(form, data := files.contents(path)):
+                    return await asyncio.to_thread(_present_whole, args, form, path, data)
+                return _present_whole(args, form, path, data)
         except (BadEncoding, images.BadImage) as error:
             raise ToolError(f"Cannot show {args.path}: {error.message}.") from None
 
 
-def _is_slow(form: FileText, path: str) -> bool:
+def _is_slow(form: FileText, data: bytes) -> bool:
     """A small file can hold a large image, and a PDF takes a process."""
-    with open(path, "rb", opener=files.opener) as file:
-        start = file.read(encodings.SNIFF_BYTES)
+    start = data[: encodings.SNIFF_BYTES]
     return form.is_notebook or b"%PDF-" in start or bool(images.SIGNATURE.match(start))
 
 
-def _read(args: ReadArguments, form: FileText, path: str, status: os.stat_result) -> Outcome:
-    if status.st_size > files.MAX_FILE_BYTES:
+def _read(args: ReadArguments, form: FileText, path: str, size: int) -> Outcome:
+    if size > files.MAX_FILE_BYTES:
         with open(path, "rb", opener=files.opener) as file:
-            return replace(_present(args, form, file, status.st_size), seen={path: UNHASHED})
-    data = files.contents(path)
+            return replace(_present(args, form, file, size), seen={path: UNHASHED})
+    return _present_whole(args, form, path, files.contents(path))
+
+
+def _present_whole(args: ReadArguments, form: FileText, path: str, data: bytes) -> Outcome:
     return replace(_present(args, form, io.BytesIO(data), len(data)), seen={path: digest(data)})
 
 
