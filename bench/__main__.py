@@ -1,18 +1,18 @@
-"""Runs the named measures, or all of them, and prints their table as it grows."""
+"""Runs the named measures, or all of them, and prints each one's table as it ends."""
 
 import argparse
-import asyncio
-import importlib
+import multiprocessing
 import os
 import pkgutil
 import sys
-import time
-import traceback
+from concurrent.futures import ProcessPoolExecutor
 
-from bench import contestants, machine, measures, table
-from bench.install import BenchError
+from bench import machine, measures
+from bench.runner import run
 
 MEASURES = [found.name for found in pkgutil.iter_modules(measures.__path__)]
+# These count tokens or bytes, which load does not change, so they run side by side at the end.
+UNTIMED = ("cache", "cost", "images")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,29 +28,18 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def report(name: str, quick: bool) -> bool:
-    """Prints a measure's rows, or else why it broke, and says whether it worked."""
-    began = time.monotonic()
-    try:
-        module = importlib.import_module(f"{measures.__name__}.{name}")
-        for row in asyncio.run(module.measure(quick)):
-            print(table.line(row.cells()), flush=True)
-    except Exception as error:
-        why = error if isinstance(error, BenchError) else traceback.format_exc()
-        print(f"error: {name}: {why}", file=sys.stderr)
-        return False
-    print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
-    return True
-
-
 def main() -> int:
     """A measure that breaks costs the others nothing, and makes the exit status 1."""
     arguments = parse_arguments()
-    load = os.getloadavg()[0]
-    print(table.HEAD, flush=True)
-    broken = [name for name in arguments.names or MEASURES if not report(name, arguments.quick)]
-    print(f"\n{machine.describe()}. The load average was {load:.1f} at the start.")
-    print(", ".join(f"{name} {number}" for name, number in contestants.versions.items()) + ".")
+    names, load = arguments.names or MEASURES, os.getloadavg()[0]
+    results = {name: run(name, arguments.quick) for name in names if name not in UNTIMED}
+    with ProcessPoolExecutor(len(UNTIMED), multiprocessing.get_context("spawn")) as pool:
+        started = {it: pool.submit(run, it, arguments.quick) for it in names if it in UNTIMED}
+        results |= {name: future.result() for name, future in started.items()}
+    broken = [name for name, (worked, _) in results.items() if not worked]
+    versions = sorted({pair for _, used in results.values() for pair in used.items()})
+    print(f"{machine.describe()}. The load average was {load:.1f} at the start.")
+    print(", ".join(f"{name} {number}" for name, number in versions) + ".")
     if arguments.quick:
         print("\nThese are the quick sizes. The targets are set for the full ones.")
     if broken:

@@ -50,11 +50,11 @@ env_key = "OPENAI_API_KEY"
 wire_api = "responses"
 """
 
-# The contestants that have been used so far.
-versions: dict[str, str] = {}
+# The contestants and real projects that have been used so far.
+versions = {"Treadle": version("treadle")}
 
 
-def treadle(*words: str) -> Command:
+def treadle(*words: str | Path) -> Command:
     _prepare_treadle()
     return Command([Path(sys.executable).with_name("treadle"), *words])
 
@@ -64,6 +64,12 @@ def treadle_run(url: str, *options: str) -> Command:
     model = ["--model", "openai-chat/scripted", "--base-url", url]
     limits = ["--max-steps", str(MAX_STEPS), "--context-window", str(CONTEXT_WINDOW)]
     return treadle("run", *model, *limits, *options, PROMPT)
+
+
+def last_release(url: str) -> Command:
+    """The same run, by the last release."""
+    _, python = treadle_pythons()
+    return Command([python.with_name("treadle"), *treadle_run(url).words[1:]])
 
 
 def treadle_responses(url: str) -> Command:
@@ -93,7 +99,6 @@ def treadle_pythons() -> tuple[Path, Path]:
 @cache
 def _prepare_treadle() -> None:
     """Compile the modules that load on first use, which a warm-up run may not reach."""
-    versions["Treadle"] = version("treadle")
     sys.pycache_prefix = str(BYTECODE)
     compileall.compile_dir(Path(package.__file__).parent, quiet=1)
 

@@ -1,5 +1,6 @@
 """Installs the peers and the real projects in the user's cache directory."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -80,12 +81,15 @@ def node_version(program: Path) -> tuple[int, ...]:
 def _once(name: str, build: Callable[[Path], None]) -> Path:
     """The mark is written last, so an installation that was cut short starts afresh."""
     folder = CACHE / name
-    if not (folder / "installed").exists():
-        print(f"installing {folder}", file=sys.stderr)
-        shutil.rmtree(folder, ignore_errors=True)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        build(folder)
-        (folder / "installed").touch()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # Measures that run side by side may want the same thing.
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "installed").exists():
+            print(f"installing {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)
+            (folder / "installed").touch()
     return folder
 
 

@@ -7,12 +7,14 @@ import shlex
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 from bench.install import CACHE, BenchError
+from treadle.app.wiring import open_runtime
 
 PROGRAMS = Path(__file__).parent / "programs"
 BYTECODE = CACHE / "bytecode"
@@ -31,9 +33,10 @@ class Command:
 
 @dataclass(frozen=True)
 class Used:
-    """CPU is that of the whole process tree; the peak is that of its largest process."""
+    """The seconds are the command's own, the CPU its whole tree's, the peak its largest part's."""
 
     began: float
+    seconds: float
     cpu_seconds: float
     peak_mb: float
 
@@ -43,14 +46,16 @@ class Place:
         self.root = root
         self.home = root / "home"
         self.work = root / "work"
+        self.treadle_home = self.home / ".treadle"
         self.home.mkdir()
         self.work.mkdir()
-        self._outside = root / "outside"
-        self._outside.touch()
+        # A file that only a process outside a sandbox can write.
+        self.outside = root / "outside"
+        self.outside.touch()
 
     def if_confined(self, command: str) -> str:
         """A line that runs `command` only where a sandbox forbids writes outside the project."""
-        return f"test -w {shlex.quote(str(self._outside))} || {{ {command}; }}"
+        return f"test -w {shlex.quote(str(self.outside))} || {{ {command}; }}"
 
     def furnish(self, command: Command) -> dict[str, str]:
         """Writes the command's files, and returns an environment that holds nothing else."""
@@ -60,19 +65,31 @@ class Place:
         env = {"PATH": os.defpath, "HOME": str(self.home), "LANG": "C.UTF-8"}
         return {**env, "PYTHONPYCACHEPREFIX": str(BYTECODE), **command.env}
 
+    async def fill_store(self, write: Callable[..., None], *arguments: object) -> None:
+        """Calls `write` with a transaction on the store of this home, and with the arguments."""
+        async with open_runtime(self.treadle_home, {}) as runtime:
+            await runtime.db.write(write, *arguments)
+
+    async def spawn(
+        self, command: Command, output: IO[bytes] | int = asyncio.subprocess.DEVNULL
+    ) -> asyncio.subprocess.Process:
+        """Starts the command with no input and no meter, in a process group of its own."""
+        return await asyncio.create_subprocess_exec(
+            *command.words,
+            cwd=self.work,
+            env=self.furnish(command),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
     async def run(self, command: Command) -> Used:
         """Run to a successful end, with no input."""
         folder = Path(tempfile.mkdtemp(dir=self.root))
+        metered = [sys.executable, "-IS", PROGRAMS / "meter.py", folder / "used", *command.words]
         with open(folder / "output", "wb") as output:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-IS", PROGRAMS / "meter.py", folder / "used", *command.words),
-                cwd=self.work,
-                env=self.furnish(command),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = await self.spawn(replace(command, words=metered), output)
         if problem := await _outcome(process):
             tail = (folder / "output").read_text(errors="replace")[-OUTPUT_SHOWN:]
             raise BenchError(f"{' '.join(map(str, command.words))} {problem}:\n{tail}")

@@ -91,7 +91,11 @@ def _read(place: Place, request: bytes, by_shell: bool, step: int) -> Turn:
     path = spelt_anew("data.txt", step)
     if not by_shell:
         return call("read", path=path)
-    command = place.if_confined(f"cat {path}")
+    return shell_call(request, place.if_confined(f"cat {path}"))
+
+
+def shell_call(request: bytes, command: str) -> Turn:
+    """A call of the shell tool that this request offers."""
     # Codex's shell would be a login shell, which Treadle's is not.
     if b'"exec_command"' in request:
         return call("exec_command", cmd=command, login=False)

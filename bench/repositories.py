@@ -2,13 +2,11 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
 
 from bench import install
 from bench.contestants import versions
 from treadle.workspace.git import Git
-from treadle.workspace.snapshots.incremental import RACY_SECONDS
 
 # The name and version of each project's source archive.
 SMALL = ("flask", "3.1.0")
@@ -34,8 +32,6 @@ def check_out(project: tuple[str, str], folder: Path) -> Git:
     name, version = project
     packed = install.source_archive(name, version, prepare=lambda it: commit_all(it).run("gc"))
     subprocess.run(["cp", "-a", f"{packed}/.", folder], check=True)
-    # As in a real checkout, no file is so new that git has to doubt its index.
-    time.sleep(RACY_SECONDS)
     git = git_in(folder)
     git.run("update-index", "--refresh")
     versions[name] = f"{version} ({count_files(git):,} files)"

@@ -1,15 +1,25 @@
-"""Figures, their targets, and the Markdown table of them."""
+"""Figures, their targets, and the Markdown tables of them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Protocol
 
-HEADINGS = ("Measure", "Treadle", "Peer", "Ratio", "Target", "Met")
+
+class Line(Protocol):
+    """A row of any table."""
+
+    @property
+    def headings(self) -> tuple[str, ...]: ...
+
+    def cells(self) -> tuple[str, ...]: ...
 
 
 @dataclass(frozen=True)
 class Row:
     """One figure of Treadle's, with at most one target. `share` is of the peer's figure."""
+
+    headings = ("Measure", "Treadle", "Peer", "Ratio", "Target", "Met")
 
     measure: str
     unit: str
@@ -46,8 +56,8 @@ def _ratio(ratio: float) -> str:
     return f"1/{1 / ratio:.1f}" if 0 < ratio <= 0.5 else f"{ratio:.2f}"
 
 
-def line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-HEAD = f"{line(HEADINGS)}\n{line(['---'] * len(HEADINGS))}"
+def markdown(rows: Sequence[Line]) -> str:
+    """A table of rows that share their headings, in the form of docs/performance.md."""
+    headings = rows[0].headings
+    lines = [headings, ["---"] * len(headings), *(row.cells() for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

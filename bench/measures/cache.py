@@ -2,19 +2,16 @@
 
 import json
 import re
-from pathlib import Path
 
 from bench import billing
 from bench.billing import ASKS_FOR_A_SUMMARY, SUMMARY
-from bench.contestants import LAST_RELEASE, treadle_pythons
+from bench.contestants import treadle_program
 from bench.install import BenchError
-from bench.place import PROGRAMS, Command, fresh_place
+from bench.place import Command, fresh_place
 from bench.table import Row
 from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
 
 MODEL = billing.default_model("anthropic")
-# The last release cannot finish on a model that binds its thinking, and this one does not think.
-UNBOUND_MODEL = "anthropic/claude-sonnet-4-6"
 TASKS = 12
 WAIT_FOR_THE_USER = "touch waiting; while [ -e waiting ]; do sleep 0.02; done"
 
@@ -49,28 +46,20 @@ class Worker:
 
 async def measure(quick: bool) -> list[Row]:
     steps = 2 if quick else 10
-    ours, release = treadle_pythons()
-    own, unbound = await _session(ours, MODEL, steps), await _session(release, UNBOUND_MODEL, steps)
-    bound = await _session(release, MODEL, steps, may_fail=True)
+    model = await _session(steps)
     name = f"Input read from the cache in a session of mixed flows on {MODEL}"
-    peer = (f"{LAST_RELEASE}, with no thinking", _share(unbound))
     return [
-        Row(name, "%", _share(own), peer, at_least=95),
-        Row("Requests refused in it", "", len(own.refused), (LAST_RELEASE, len(bound.refused))),
+        Row(name, "%", _share(model), at_least=95),
+        Row("Requests refused in it", "", len(model.refused)),
     ]
 
 
-async def _session(python: Path, name: str, steps: int, may_fail: bool = False) -> ScriptedModel:
+async def _session(steps: int) -> ScriptedModel:
     with fresh_place() as place, ScriptedModel() as model:
         model.respond(worker := Worker(steps))
         billing.write_files(place.work, TASKS * steps)
-        words = [python, PROGRAMS / "treadle_flows.py", model.url, name]
-        try:
-            await place.run(Command(words, env={"ANTHROPIC_API_KEY": "dummy"}))
-        except BenchError:
-            if may_fail and model.refused:
-                return model
-            raise
+        words = treadle_program("treadle_flows.py", model.url, MODEL).words
+        await place.run(Command(words, env={"ANTHROPIC_API_KEY": "dummy"}))
     if worker.reads != TASKS * steps or worker.to_do:
         raise BenchError(f"{worker.reads - len(worker.to_do)} of {TASKS * steps} files were read")
     return model

@@ -7,29 +7,26 @@ see if it has to wait.
 
 import asyncio
 import html
-import os
 import re
 import shutil
 import statistics
-import sys
 import time
-from pathlib import Path
 
 import aiohttp
 
+from bench.contestants import treadle
+from bench.daemons import new_daemon
 from bench.install import BenchError
-from bench.place import Command, Place, fresh_place
+from bench.place import Place, fresh_place
+from bench.repositories import commit_all
 from bench.server import serve
 from bench.table import Row
-from treadle.daemon.client import ensure_daemon
-from treadle.daemon.discovery import end_daemon, token_of
 from treadle.testing import Turn, call, say
-from treadle.workspace.git import Git
 
 PAGE = "/sessions/s/changes"
 # Each file has this many functions, of which every other gets a line changed and one added.
 FUNCTIONS = 46
-ROUNDS = 5
+ROUNDS = 3
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -41,33 +38,24 @@ async def measure(quick: bool) -> list[Row]:
 
 async def _measure(files: int, rounds: int, *, worktree: bool) -> list[Row]:
     with fresh_place() as place:
-        home, env = place.home / ".treadle", place.furnish(Command([]))
         await _make_change(place, files, ["--worktree"] * worktree)
-        cold, waits = [], []
-        try:
-            for _ in range(rounds):
-                await asyncio.to_thread(end_daemon, home)
-                url = (await ensure_daemon(home, env)).url
-                headers = {"Authorization": f"Bearer {token_of(home)}"}
-                seconds, wait, text = await _first_request(url, headers)
-                cold.append(seconds)
-                waits.append(wait)
-            lines = _count_lines(text, files)
-            if not worktree:
-                name = "The same page for a session in the checkout, first request"
-                return [Row(name, "s", statistics.median(cold), under=1)]
-            rows = [
-                Row(
-                    f"Review page of {files} files and {lines:,} changed lines, first request",
-                    "s",
-                    statistics.median(cold),
-                    under=1,
-                ),
-                Row("Longest wait of another request meanwhile", "ms", statistics.median(waits)),
-            ]
-            return rows + await _in_chromium(url, headers, rounds)
-        finally:
-            await asyncio.to_thread(end_daemon, home)
+        trials = []
+        for _ in range(rounds):
+            async with new_daemon(place) as (_, http):
+                trials.append(await _first_request(http))
+        colds, waits, pages = zip(*trials, strict=True)
+        cold, lines = statistics.median(colds), _count_lines(pages[-1], files)
+        if not worktree:
+            name = "The same page for a session in the checkout, first request"
+            return [Row(name, "s", cold, under=1)]
+        name = f"Review page of {files} files and {lines:,} changed lines, first request"
+        rows = [
+            Row(name, "s", cold, under=1),
+            Row("Longest wait of another request meanwhile", "ms", statistics.median(waits)),
+        ]
+        async with new_daemon(place) as (url, http):
+            await _first_request(http)
+            return rows + await _in_chromium(url, dict(http.headers), rounds)
 
 
 def _source(number: int, changed: bool) -> str:
@@ -89,10 +77,7 @@ async def _make_change(place: Place, files: int, where: list[str]) -> None:
     for number in range(files):
         (file := place.work / _path(number)).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(_source(number, False))
-    identity = {"user.name": "Bench", "user.email": "bench@example.invalid"}
-    git = Git(place.work, {"GIT_CONFIG_GLOBAL": os.devnull}, identity)
-    for command in (("init",), ("add", "."), ("commit", "-qm", "Files")):
-        git.run(*command)
+    commit_all(place.work)
     turns = (
         call("read", path=path, limit=1) + call("write", path=path, content=_source(number, True))
         for number, path in enumerate(map(_path, range(files)))
@@ -104,23 +89,21 @@ async def _make_change(place: Place, files: int, where: list[str]) -> None:
     async with serve(reply) as server:
         flags = ["--model", "openai-chat/scripted", "--base-url", server.url, "--until", "true"]
         flags += ["--session", "s", *where, "--context-window", str(10**8)]
-        program = Path(sys.executable).with_name("treadle")
-        await place.run(Command([program, "run", *flags, "Weigh the items."]))
+        await place.run(treadle("run", *flags, "Weigh the items."))
 
 
-async def _first_request(url: str, headers: dict[str, str]) -> tuple[float, float, str]:
+async def _first_request(http: aiohttp.ClientSession) -> tuple[float, float, str]:
     """Returns its seconds, the milliseconds of the slowest request beside it, and the page."""
-    async with aiohttp.ClientSession(url, headers=headers) as http:
 
-        async def get(path: str) -> tuple[float, str]:
-            began = time.perf_counter()
-            async with http.get(path, raise_for_status=True) as response:
-                text = await response.text()
-            return time.perf_counter() - began, text
+    async def get(path: str) -> tuple[float, str]:
+        began = time.perf_counter()
+        async with http.get(path) as response:
+            text = await response.text()
+        return time.perf_counter() - began, text
 
-        page, waits = asyncio.create_task(get(PAGE)), [0.0]
-        while not (await asyncio.wait([page], timeout=0.02))[0]:
-            waits.append((await get("/healthz"))[0])
+    page, waits = asyncio.create_task(get(PAGE)), [0.0]
+    while not (await asyncio.wait([page], timeout=0.02))[0]:
+        waits.append((await get("/healthz"))[0])
     return page.result()[0], 1000 * max(waits), page.result()[1]
 
 

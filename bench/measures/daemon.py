@@ -5,26 +5,22 @@ them on Linux. Each session is parked on a question, and one in ten has a messag
 """
 
 import asyncio
-import sys
 import time
-from pathlib import Path
 
 import aiohttp
 
+from bench.daemons import new_daemon
 from bench.install import BenchError
-from bench.place import Command, fresh_place
+from bench.place import fresh_place
 from bench.table import Row
-from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
-from treadle.daemon.discovery import address_of, token_of
 from treadle.loops import definition, tables
 from treadle.loops.schedule import Every
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 
-PATIENCE_SECONDS = 60
 SETTLE_SECONDS = 3
 DAY = 86_400
 
@@ -32,23 +28,13 @@ DAY = 86_400
 async def measure(quick: bool) -> list[Row]:
     parked, timed, seconds = (100, 10, 2) if quick else (10_000, 1000, 30)
     with fresh_place() as place:
-        home = place.home / ".treadle"
-        async with open_runtime(home, {}) as runtime:
-            await runtime.db.write(_fill, str(place.work), parked, timed)
-        command = Command([sys.executable, "-m", "treadle", "serve", "--port=0"])
-        daemon = await asyncio.create_subprocess_exec(
-            *command.words, env=place.furnish(command), stderr=asyncio.subprocess.DEVNULL
-        )
-        try:
-            await _metrics(home)
+        await place.fill_store(_fill, str(place.work), parked, timed)
+        async with new_daemon(place) as (_, http):
+            await _metrics(http)
             await asyncio.sleep(SETTLE_SECONDS)
-            before, began = await _metrics(home), time.monotonic()
+            before, began = await _metrics(http), time.monotonic()
             await asyncio.sleep(seconds)
-            after, took = await _metrics(home), time.monotonic() - began
-        finally:
-            if daemon.returncode is None:
-                daemon.terminate()
-            await daemon.wait()
+            after, took = await _metrics(http), time.monotonic() - began
     if after.get('treadle_sessions{status="waiting"}') != parked:
         raise BenchError("the sessions did not stay parked")
     if "process_cpu_seconds_total" not in after:
@@ -76,14 +62,8 @@ def _fill(tx: Tx, cwd: str, parked: int, timed: int) -> None:
         tables.add_loop(tx, definition.to_row(loop, time.time()))
 
 
-async def _metrics(home: Path) -> dict[str, float]:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (address := address_of(home)):
-        if time.monotonic() > deadline:
-            raise BenchError("the daemon does not run")
-        await asyncio.sleep(0.05)
-    headers = {"Authorization": f"Bearer {token_of(home)}"}
-    async with aiohttp.request("GET", f"{address.url}/metrics", headers=headers) as response:
+async def _metrics(http: aiohttp.ClientSession) -> dict[str, float]:
+    async with http.get("/metrics") as response:
         lines = (await response.text()).splitlines()
     samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
     return {name: float(value) for name, _, value in samples}

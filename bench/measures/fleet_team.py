@@ -11,7 +11,6 @@ What a step writes is the whole task's, divided by the steps.
 import asyncio
 import itertools
 import math
-import signal
 import statistics
 import sys
 from collections import defaultdict
@@ -19,22 +18,19 @@ from collections import defaultdict
 import pytest
 
 from bench import table
+from bench.fleets import Total, fresh_fleet
 from bench.install import BenchError
-from bench.measures.fleet import UNITS, write_counts
-from bench.place import fresh_place
 from bench.table import Row
-from tests.fleet.rig import Fleet, TemporalServer, git
-from tests.servers import PostgresServer
+from bench.teamwork import SECONDS, team_script
+from tests.fleet.rig import git
 from treadle.clones import SNAPSHOT
 from treadle.core import events as ev
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.teams import events, members
-from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
 
 CAPACITY = 2
-SECONDS = 5
 TARGET = 1.4
 PATIENCE_SECONDS = 300
 TASK = "s"
@@ -42,8 +38,6 @@ TASK = "s"
 STAGES = ("begun", "handed in", "checked", "reviewed", "merged")
 
 Moments = dict[str, float]
-# What is counted, its unit, and how much of it the whole task took.
-Total = tuple[str, str, float]
 
 
 async def measure(quick: bool, *, in_detail: bool = False) -> list[Row]:
@@ -65,27 +59,9 @@ async def measure(quick: bool, *, in_detail: bool = False) -> list[Row]:
 
 
 async def _run(workers: int, count: int) -> tuple[Moments, list[Moments], list[Total]]:
-    steps = [{"id": f"s{n}", "task": f"file{n}", "check": f"test -e file{n}"} for n in range(count)]
-
-    def reply(request: Request) -> Turn:
-        if request.step:
-            return say("Done.")
-        if "plan" in request.tools:
-            return call("plan", steps=steps)
-        if "verdict" in request.tools:
-            return call("verdict", passed=True)
-        return bash(f"sleep {SECONDS}; touch {request.first.split()[0]}")
-
-    with (
-        fresh_place() as place,
-        PostgresServer(durable=True) as postgres,
-        ScriptedModel() as model,
-        TemporalServer(place.root) as temporal,
-        Fleet(place.root, postgres.url(), temporal) as fleet,
-    ):
-        model.respond(reply)
-        started = [fleet.worker(f"w{n}", "--capacity", str(CAPACITY)) for n in range(workers)]
-        before = write_counts(postgres)
+    with fresh_fleet() as rig, rig.workers(workers, CAPACITY) as written:
+        fleet, model = rig.fleet, rig.model
+        model.respond(team_script(rig.place, count))
         flags = ["-m", model.name, "--base-url", model.url, "--workers", str(workers * CAPACITY)]
         submitted = fleet.cli("team", "run", "--fleet", "--session", TASK, *flags, "go")
         if submitted.code:
@@ -96,15 +72,10 @@ async def _run(workers: int, count: int) -> tuple[Moments, list[Moments], list[T
             if row.status != "completed":
                 raise BenchError(f"the task has {row.status}: {row.text}")
             task, times = await runtime.db.read(_moments)
-            used: list[Total] = [("snapshots pushed", "", await runtime.db.read(_snapshots))]
-        # A connection reports its counts when it closes.
-        for worker in started:
-            worker.signal(signal.SIGTERM).wait()
-        counts = zip(UNITS.items(), write_counts(postgres), before, strict=True)
-        used += [(what, unit, now - then) for (what, unit), now, then in counts]
+            pushed = ("snapshots pushed", "", await runtime.db.read(_snapshots))
         if git(fleet.remote, "ls-tree", "--name-only", f"treadle/{TASK}").count("file") != count:
             raise BenchError("the task's branch lacks some of the steps")
-    return task, times, used
+    return task, times, [pushed, *written]
 
 
 def _snapshots(tx: Tx) -> int:
@@ -161,6 +132,4 @@ def _spans(whose: str, each: list[Moments]) -> list[Row]:
 
 
 if __name__ == "__main__":
-    print(table.HEAD)
-    for row in asyncio.run(measure("--quick" in sys.argv, in_detail=True)):
-        print(table.line(row.cells()))
+    print(table.markdown(asyncio.run(measure("--quick" in sys.argv, in_detail=True))))

@@ -1,11 +1,10 @@
 """A session of 150 images of 2 MB, all the same or all different: its store, and opening it."""
 
 import random
-from dataclasses import replace
 
 from PIL import Image
 
-from bench.contestants import treadle_run
+from bench.contestants import treadle, treadle_run
 from bench.install import BenchError
 from bench.place import Place, fresh_place
 from bench.reading import spelt_anew
@@ -32,7 +31,7 @@ async def _rows(count: int, different: bool) -> list[Row]:
     )
     return [
         *(Row(f"Peak memory of {how}, {what}", "MB", mb, under=TARGET_MB) for how, mb in peaks),
-        Row("The store, with that session, its fork and its import", "MB", stored),
+        Row(f"The store with that session, its fork and its import, {what}", "MB", stored),
     ]
 
 
@@ -59,6 +58,6 @@ async def _peaks(place: Place, count: int, different: bool) -> list[tuple[str, f
         peaks = [("a further run", (await place.run(run)).peak_mb)]
     file = str(place.root / "s.jsonl")
     for words in (["show", "s"], ["fork", "s"], ["export", "s", "-o", file], ["import", file]):
-        used = await place.run(replace(run, words=[run.words[0], *words]))
+        used = await place.run(treadle(*words))
         peaks.append((f"`{words[0]}`", used.peak_mb))
     return peaks

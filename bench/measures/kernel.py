@@ -52,23 +52,29 @@ async def trial(
     return used, server.arrivals
 
 
+def _confined_cell(place: Place, code: str) -> Turn:
+    """A cell that fails at once unless the kernel is under the sandbox."""
+    check = f"import os\nassert not os.access({str(place.outside)!r}, os.W_OK)"
+    return call("python", code=f"{check}\n{code}")
+
+
 async def batch(count: int) -> tuple[float, float]:
     """The CPU seconds of Treadle and of rlms."""
     prompts = PROMPTS % count
-    cell = call("python", code=f"final(len(llm_map({prompts})))")
     code = f"answer['content'] = str(len(llm_query_batched({prompts})))\nanswer['ready'] = True"
     with fresh_place() as place:
         theirs, _ = await trial(place, rlms, [say(f"```repl\n{code}\n```")], count)
+        cell = _confined_cell(place, f"final(len(llm_map({prompts})))")
         own, _ = await trial(place, ours, [cell], count)
     return own.cpu_seconds, theirs.cpu_seconds
 
 
 async def warm_cells(count: int) -> tuple[float, float]:
     """The median seconds from a cell's intent to its result, and of the step around them."""
-    turns = [*(call("python", code=f"1 + {n}") for n in range(count)), say("Done.")]
+    turns = [*(call("python", code=f"{n} + {2 - n}") for n in range(count)), say("Done.")]
     with fresh_place() as place:
         _, arrivals = await trial(place, lambda url: ours(url, "--session", "cells"), turns)
-        async with open_runtime(place.home / ".treadle", {}) as runtime:
+        async with open_runtime(place.treadle_home, {}) as runtime:
             records = await runtime.db.read(log.read, "cells", limit=10 * count)
     began = {each.event.call: each.at for each in records if isinstance(each.event, Intent)}
     cells = [
@@ -91,7 +97,7 @@ async def large_input(lines: int) -> Used:
 
 async def measure(quick: bool) -> list[Row]:
     cells, count, lines = (10, 30, 10_000) if quick else (100, 1000, 500_000)
-    rounds = 1 if quick else 9
+    rounds = 1 if quick else 5
     await batch(1)
     own, theirs = map(median, zip(*[await batch(count) for _ in range(rounds)], strict=True))
     cell, step = await warm_cells(cells)

@@ -47,7 +47,12 @@ async def measure(quick: bool) -> list[Row]:
     start = f"Start to first request when that session goes on, median of {starts}"
     return [
         Row(step, "ms", last * 1000, (f"its first {tenth:,}", first * 1000), TARGET),
-        Row("Peak memory in that run", "MB", long.peak_mb, (f"{tenth:,} steps", short.peak_mb)),
+        Row(
+            f"Peak memory for {steps:,} steps",
+            "MB",
+            long.peak_mb,
+            (f"{tenth:,} steps", short.peak_mb),
+        ),
         Row(start, "s", median(resumed), ("a new session", median(fresh)), TARGET),
     ]
 

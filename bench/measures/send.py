@@ -40,7 +40,7 @@ async def _delays_ms(count: int) -> list[float]:
 
     async def reply(body: bytes) -> Turn:
         if len(server.arrivals) == 1:
-            return bash(JOB, background=True)
+            return bash(place.if_confined(JOB), background=True)
         waiting.set()
         for sent in re.findall(rb"sent at (\d+\.\d+)", body):
             delays.setdefault(sent, 1000 * (time.monotonic() - float(sent)))

@@ -1,5 +1,6 @@
 """What a large repository adds to each command, over a small one, beside `git status` in it."""
 
+import asyncio
 import os
 import shutil
 import time
@@ -16,6 +17,7 @@ from bench.server import serve
 from bench.table import Row
 from treadle.testing import Turn, bash, say
 from treadle.workspace.git import Git
+from treadle.workspace.snapshots.incremental import RACY_SECONDS
 
 COMMANDS = 12
 # Both projects track this file.
@@ -28,6 +30,8 @@ async def measure(quick: bool) -> list[Row]:
     added, statuses = [], []
     with fresh_place() as small, fresh_place() as large:
         _, git = (_repository(*each) for each in ((SMALL, small), (LARGE, large)))
+        # As in a real checkout, no file is so new that a snapshot has to doubt its times.
+        await asyncio.sleep(2 * RACY_SECONDS)
         os.sync()
         await _commands(small)
         for _ in range(runs):
@@ -52,7 +56,7 @@ async def _commands(place: Place) -> tuple[float, float]:
 
     done, edited = say("Done."), place.work / EDITED
     before = edited.read_text()
-    shutil.rmtree(place.home / ".treadle", ignore_errors=True)
+    shutil.rmtree(place.treadle_home, ignore_errors=True)
     async with serve(reply) as server:
         command = treadle_run(server.url)
         await place.run(replace(command, home_files={".treadle/config.toml": CONFIG}))

@@ -7,7 +7,15 @@ import shutil
 from fractions import Fraction
 from statistics import median
 
-from bench.contestants import codex, codex_binary, pi, pydantic_ai, treadle_run
+from bench.contestants import (
+    LAST_RELEASE,
+    codex,
+    codex_binary,
+    last_release,
+    pi,
+    pydantic_ai,
+    treadle_run,
+)
 from bench.place import Place, fresh_place
 from bench.reading import Contestant, read_for, seconds_to_request
 from bench.repositories import SMALL, check_out
@@ -21,6 +29,7 @@ PEERS: dict[str, Contestant] = {
     "Codex": codex,
     "Codex's binary alone": codex_binary,
     "pydantic-ai": pydantic_ai,
+    LAST_RELEASE: last_release,
 }
 TARGETS = {
     "a new home": {"pi": Fraction(1, 2), "Codex": Fraction(1)},

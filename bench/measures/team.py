@@ -4,44 +4,27 @@ Each step is checked, reviewed and merged. The clock covers the whole of `treadl
 """
 
 import math
-import time
-from dataclasses import replace
 
-from bench.contestants import treadle_run
+from bench.contestants import treadle, treadle_run
 from bench.install import BenchError
-from bench.place import Command, fresh_place
+from bench.place import fresh_place
 from bench.reading import warm_up
+from bench.repositories import commit_all
 from bench.table import Row
-from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
-from treadle.workspace.git import open_checkout
+from bench.teamwork import SECONDS, team_script
+from treadle.testing import ScriptedModel
 
 WORKERS = 4
-SECONDS = 5
 
 
 async def measure(quick: bool) -> list[Row]:
     count = WORKERS if quick else 12
-    steps = [{"id": f"s{n}", "task": f"file{n}", "check": f"test -e file{n}"} for n in range(count)]
-
-    def reply(request: Request) -> Turn:
-        if request.step:
-            return say("Done.")
-        if "plan" in request.tools:
-            return call("plan", steps=steps)
-        if "verdict" in request.tools:
-            return call("verdict", passed=True)
-        return bash(f"sleep {SECONDS}; touch {request.first.split()[0]}")
-
     await warm_up(treadle_run)
     with fresh_place() as place, ScriptedModel() as model:
-        model.respond(reply)
-        await place.run(Command(["git", "init", "--quiet"]))
-        git = open_checkout(place.work)
-        git.run("commit", "--allow-empty", "--message", "Begin")
+        model.respond(team_script(place, count))
+        git = commit_all(place.work)
         alone = treadle_run(model.url, "--session", "s", "--workers", str(WORKERS))
-        began = time.monotonic()
-        await place.run(replace(alone, words=[alone.words[0], "team", *alone.words[1:]]))
-        seconds = time.monotonic() - began
+        seconds = (await place.run(treadle("team", *alone.words[1:]))).seconds
         if len(git.fields("ls-tree", "-z", "treadle/s")) != count:
             raise BenchError("the task's branch lacks some of the steps")
     ideal = math.ceil(count / WORKERS) * SECONDS

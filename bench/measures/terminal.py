@@ -18,12 +18,12 @@ from statistics import median
 
 from aiohttp import web
 
-from bench.contestants import CONTEXT_WINDOW, pi, treadle_run
+from bench.contestants import CONTEXT_WINDOW, LAST_RELEASE, last_release, pi, treadle_run
 from bench.install import BenchError
 from bench.place import Command, Place, fresh_place
+from bench.repositories import SMALL, check_out
 from bench.server import listen
 from bench.table import Row
-from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.content import Text, ToolCall
 from treadle.core.grant import RunSettings
@@ -53,20 +53,30 @@ LOGIN = (
 
 async def measure(quick: bool) -> list[Row]:
     count, events, keys = (1, 600, 10) if quick else (9, 10_000, 200)
-    with fresh_place() as empty, fresh_place() as long, fresh_place() as theirs:
+    with (
+        fresh_place() as empty,
+        fresh_place() as long,
+        fresh_place() as theirs,
+        fresh_place() as old,
+    ):
+        for place in (empty, long, theirs, old):
+            check_out(SMALL, place.work)
         async with listen(_stream_for_ever) as url:
             await _fill(long, url, events)
             ours = _interactive(treadle_run(url), "run")
             continued = replace(ours, words=[*ours.words, "-c"])
             trials = [(empty, ours, ""), (long, continued, NEWEST)]
             trials.append((theirs, _interactive(pi(url), "-p"), ""))
+            trials.append((old, _interactive(last_release(url), "run"), ""))
             # They take turns, and the first round only warms the caches.
             rounds = [[await _ready(*trial) for trial in trials] for _ in range(count + 1)]
-            new, opened, pis = map(median, zip(*rounds[1:], strict=True))
+            new, opened, pis, olds = map(median, zip(*rounds[1:], strict=True))
             lags = sorted(await _lags_ms(long, continued, keys))
+    ready = f"Ready for typing, median of {count}"
     lag = f"Key to screen while a reply streams into {events:,} events"
     return [
-        Row(f"Ready for typing, median of {count}", "s", new, ("pi", pis), Fraction(1)),
+        Row(ready, "s", new, ("pi", pis), Fraction(1)),
+        Row(ready, "s", new, (LAST_RELEASE, olds)),
         Row(f"Opening {events:,} events", "s", opened, ("an empty session", new), Fraction(2)),
         Row(f"{lag}: median of {keys}", "ms", median(lags), under=50),
         Row(f"{lag}: 95th percentile", "ms", lags[keys * 95 // 100], under=100),
@@ -181,8 +191,7 @@ async def _fill(place: Place, url: str, events: int) -> None:
             ]
             log.append(tx, lease, run)
 
-    async with open_runtime(place.home / ".treadle", {}) as runtime:
-        await runtime.db.write(write)
+    await place.fill_store(write)
 
 
 async def _stream_for_ever(api: Api, request: web.BaseRequest) -> web.StreamResponse:

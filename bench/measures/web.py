@@ -4,21 +4,18 @@ A real daemon serves the first page of each over loopback. The sessions are a hu
 each with a run and its spend, and the latest wait on a question. The figure is the median.
 """
 
-import asyncio
 import statistics
 import time
 
 import aiohttp
 
+from bench.daemons import new_daemon
 from bench.install import BenchError
-from bench.place import Command, fresh_place
+from bench.place import fresh_place
 from bench.table import Row
-from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.content import Text, Usage
 from treadle.core.grant import RunSettings
-from treadle.daemon.client import ensure_daemon
-from treadle.daemon.discovery import end_daemon, token_of
 from treadle.store import log, sessions, spend
 from treadle.store.database import Tx
 
@@ -31,19 +28,12 @@ PAGES = {"inbox": "/", "session list's first page": "/sessions"}
 async def measure(quick: bool) -> list[Row]:
     stored, requests = (200, 3) if quick else (10_000, 31)
     with fresh_place() as place:
-        home = place.home / ".treadle"
-        async with open_runtime(home, {}) as runtime:
-            await runtime.db.write(_fill, str(place.work), stored)
-        address = await ensure_daemon(home, place.furnish(Command([])))
-        headers = {"Authorization": f"Bearer {token_of(home)}"}
+        await place.fill_store(_fill, str(place.work), stored)
         rows = []
-        try:
-            async with aiohttp.ClientSession(address.url, headers=headers) as http:
-                for name, path in PAGES.items():
-                    took = statistics.median([await _ms(http, path) for _ in range(requests)])
-                    rows.append(Row(f"Web {name}, {stored:,} sessions", "ms", took, under=100))
-        finally:
-            await asyncio.to_thread(end_daemon, home)
+        async with new_daemon(place) as (_, http):
+            for name, path in PAGES.items():
+                took = statistics.median([await _ms(http, path) for _ in range(requests)])
+                rows.append(Row(f"Web {name}, {stored:,} sessions", "ms", took, under=100))
     return rows
 
 

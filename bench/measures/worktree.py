@@ -10,8 +10,8 @@ from pathlib import Path
 
 from bench.install import BenchError
 from bench.place import fresh_place
+from bench.repositories import commit_all
 from bench.table import Row
-from treadle.workspace.git import Git
 from treadle.workspace.worktrees.ignored_sync import keep_spares
 from treadle.workspace.worktrees.lifecycle import create_worktree
 from treadle.workspace.worktrees.populate import populate
@@ -58,10 +58,7 @@ def _make_project(work: Path, count: int) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(b"x" * FILE_BYTES)
     (work / ".gitignore").write_text("node_modules/\n")
-    identity = {"user.name": "Bench", "user.email": "bench@example.invalid"}
-    git = Git(work, {"GIT_CONFIG_GLOBAL": os.devnull}, identity)
-    for command in (("init",), ("add", "."), ("commit", "-qm", "Files")):
-        git.run(*command)
+    commit_all(work)
 
 
 def _seconds_to_make(worktree: Worktree, source: Path, count: int) -> float:

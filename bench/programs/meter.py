@@ -22,6 +22,7 @@ def main(report: str, *command: str) -> int:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     began = time.monotonic()
     _, status = os.waitpid(os.posix_spawnp(command[0], command, os.environ), 0)
+    seconds = time.monotonic() - began
     if status:
         return os.waitstatus_to_exitcode(status)
     try:
@@ -31,7 +32,9 @@ def main(report: str, *command: str) -> int:
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
     with open(report, "w") as file:
         cpu, peak = used.ru_utime + used.ru_stime, used.ru_maxrss * BYTES_PER_RSS_UNIT
-        json.dump({"began": began, "cpu_seconds": cpu, "peak_mb": peak / 1e6}, file)
+        json.dump(
+            {"began": began, "seconds": seconds, "cpu_seconds": cpu, "peak_mb": peak / 1e6}, file
+        )
     return 0
 
 

@@ -1,6 +1,6 @@
 """treadle_flows.py URL MODEL: twelve tasks in one session, typed as at the terminal UI.
 
-The last release runs this too. It goes on after a run that fails, and then exits with 1.
+It goes on after a run that fails, and then exits with 1.
 """
 
 import asyncio

@@ -7,6 +7,7 @@ import pytest
 
 from bench.contestants import treadle_run
 from bench.install import BenchError
+from bench.measures import kernel, kill
 from bench.place import Command, Place
 from bench.reading import read_for
 from bench.table import Row
@@ -16,7 +17,9 @@ from bench.table import Row
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr("bench.place.CACHE", tmp_path)
     monkeypatch.setattr("bench.place.BYTECODE", "")
-    monkeypatch.setattr("bench.reading.check_out", lambda project, folder: None)
+    monkeypatch.setattr("bench.contestants._prepare_treadle", lambda: None)
+    for module in ("reading", "measures.kill"):
+        monkeypatch.setattr(f"bench.{module}.check_out", lambda project, folder: None)
 
 
 def python(code, *arguments):
@@ -56,11 +59,22 @@ for step in range(3):
 
 
 @pytest.mark.slow
-async def test_only_commands_that_run_confined_count_as_steps(monkeypatch):
-    monkeypatch.setattr("bench.contestants._prepare_treadle", lambda: None)
+async def test_only_commands_that_run_confined_count_as_steps():
     await read_for(treadle_run, steps=1, by_shell=True)
     with pytest.raises(BenchError, match="only if it runs under a sandbox"):
         await read_for(lambda url: treadle_run(url, "--mode", "full"), steps=1, by_shell=True)
+
+
+@pytest.mark.slow
+async def test_a_killed_command_is_judged_by_its_effect_and_the_next_request(monkeypatch):
+    monkeypatch.setattr(kill, "GRACE_SECONDS", -kill.SECONDS)
+    assert await kill.trial(kill.TREADLE) == (1, "The real result")
+
+
+@pytest.mark.slow
+async def test_the_warm_cells_are_all_counted():
+    """Each cell differs, since a model that repeats a call is halted, yet all have one answer."""
+    assert all(await kernel.warm_cells(3))
 
 
 async def test_the_reported_tokens_do_not_grow_so_that_no_contestant_compacts():
