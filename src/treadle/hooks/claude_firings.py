@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,11 @@ from treadle.hooks.claude_answer import Answer, answer_of
 from treadle.hooks.claude_input import ANY_AGENT
 from treadle.hooks.claude_transcript import transcript_of
 from treadle.hooks.delivery import HookReply
-from treadle.hooks.firings import Firings, Payload, Sent
+from treadle.hooks.firings import IN_SANDBOX, Firings, Payload, Sent
 from treadle.jobs.job import Job
+from treadle.jobs.sandbox.bubblewrap import TMP
 from treadle.runtime.session import Session
+from treadle.sandbox import confinement
 from treadle.settings.claude_hooks import (
     PROJECT_VARIABLE,
     ClaudeHook,
@@ -29,6 +32,7 @@ from treadle.settings.project import project_root
 from treadle.store.sessions import REVIEW
 from treadle.undo.feature import recording
 from treadle.util.files import digest
+from treadle.util.untrusted import UntrustedFolder
 
 # The digests of what hooks have lately told the user, so that a crash or a loop repeats none of it.
 TOLD = Note[list[str]]("hooks.told")
@@ -120,7 +124,22 @@ class ClaudeFirings:
         if hook.url and reply.outcome != "ok":
             # Over HTTP, only the body of a success has a say.
             reply, output, errors = reply._replace(outcome="failed"), "", output
-        return answer_of(hook.event, hook.label, reply, output, errors)
+        answer = answer_of(hook.event, hook.label, reply, output, errors)
+        if reply.outcome == "failed" and answer.message and not (answer.decision or hook.is_users):
+            return await self._with_cause(hook, answer, errors)
+        return answer
+
+    async def _with_cause(self, hook: ClaudeHook, answer: Answer, errors: str) -> Answer:
+        """Adds that the hook which failed was confined. A guard that this cut short asks."""
+        session = self._session
+        if not await self._firings.confines(hook, is_projects=True):
+            return answer
+        said = f"{answer.message}. {IN_SANDBOX}"
+        if hook.event == "PreToolUse" and await confinement.refusal(
+            session, session.cwd, "", errors
+        ):
+            return Answer("ask", said.rstrip("."))
+        return answer._replace(message=said)
 
     async def _send(self, hook: ClaudeHook, occasion: object, fields: Payload) -> Sent:
         session, guards = self._session, hook.event in GUARDS
@@ -141,6 +160,11 @@ class ClaudeFirings:
                 has_one = hook.event in WITH_TRANSCRIPT
                 transcript = transcript_of(session.state.history) if has_one else ""
                 path = str(delivery.attachment_path(job)) if transcript else os.devnull
+                # The model cannot have changed the user's checkout from a worktree.
+                is_projects = not hook.is_users and project_root(cwd) == project_root(session.cwd)
+                is_confined = await self._firings.confines(hook, is_projects=is_projects)
+                if is_confined and transcript:
+                    path, transcript = self._share(f"{job.key}.jsonl", transcript), ""
                 names = ["transcript_path", *["agent_transcript_path"] * bool(session.row.parent)]
                 await delivery.send(
                     job,
@@ -152,9 +176,16 @@ class ClaudeFirings:
                     variables=variables,
                     errors_apart=True,
                     attachment=transcript,
+                    enclose=self._firings.enclose if is_confined else None,
                 )
 
         return await self._firings.start(self._firings.key(hook, occasion), send)
+
+    def _share(self, name: str, text: str) -> str:
+        """Stores a file that a confined hook can read. Returns its path there."""
+        temp = confinement.share_temp(self._session)
+        UntrustedFolder(temp).write(name, self._session.environment.clean_text(text).encode())
+        return str(temp / name if sys.platform == "darwin" else TMP / name)
 
     def _directory(self, hook: ClaudeHook) -> Path:
         """Where the hook runs: in the workspace, if its scripts there are the trusted ones.

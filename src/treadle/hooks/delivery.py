@@ -7,13 +7,14 @@ the same key again gets the first answer.
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
@@ -56,19 +57,29 @@ async def send(
     variables: Mapping[str, str] = {},
     errors_apart: bool = False,
     attachment: str = "",
+    enclose: Callable[[Launch], Awaitable[Launch]] | None = None,
 ) -> None:
     """Starts the job, if it is still reserved. From then on it needs this process no more.
 
     `errors_apart` keeps its standard error out of the output, for `errors_of`. The job finds the
-    `attachment` at `attachment_path`.
+    `attachment` at `attachment_path`. `enclose` puts the command in the sandbox.
     """
     if not job.state().reserved:
         return
     jobs = job.output_path.parents[1]
     usual = environment.command_env
+    pointed = copy_around(jobs.parent, cwd).environment(usual)
     # A guard keeps the user's own programs, since a model can change a worktree's.
-    pointed = usual if guards else copy_around(jobs.parent, cwd).environment(usual)
+    if guards and enclose:
+        # The sandbox hides those that are in the user's checkout.
+        paths = dict.fromkeys(filter(None, (usual.get("PATH"), pointed.get("PATH"))))
+        pointed = {**pointed, "PATH": os.pathsep.join(paths)}
+    elif guards:
+        pointed = usual
     argv, env = _program(target, job.key, {**pointed, **variables}, arguments)
+    launch = Launch(argv, cwd, env, seconds_in(target.timeout))
+    launch = await enclose(launch) if enclose else launch
+    argv = launch.argv
     if errors_apart:
         argv = (*PART, str(job.output_path.with_name(ERRORS)), *argv)
 
@@ -83,7 +94,7 @@ async def send(
     if attachment:
         files.append(stored(attachment))
         argv = (*MOVE, files[1], str(attachment_path(job)), *argv)
-    await job.start(Launch((*FEED, files[0], *argv), cwd, env, seconds_in(target.timeout)))
+    await job.start(replace(launch, argv=(*FEED, files[0], *argv)))
     for name in files if job.state().exit else ():
         Path(name).unlink(missing_ok=True)
 

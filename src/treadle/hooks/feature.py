@@ -14,10 +14,12 @@ from treadle.core.live import Notice
 from treadle.core.text import one_line
 from treadle.hooks import delivery
 from treadle.hooks.delivery import HookReply
-from treadle.hooks.firings import Firings, Payload, Sent
+from treadle.hooks.firings import IN_SANDBOX, Firings, Payload, Sent
+from treadle.jobs.job import Job
 from treadle.runtime.feature import Feature
 from treadle.runtime.result import describe_question
 from treadle.runtime.session import Session
+from treadle.sandbox import confinement
 from treadle.settings.tables import Hook, Point
 from treadle.store.sessions import CONSULT
 from treadle.tools.base import Outcome
@@ -56,7 +58,7 @@ class Hooks(Feature):
             if reply.outcome == "refused":
                 return Verdict("deny", f"a hook refused it: {reply.text.rstrip('.') or hook.label}")
             if reply.outcome == "failed":
-                verdict = Verdict("ask", _failure(hook, reply))
+                verdict = Verdict("ask", self._failure(hook, reply))
         return verdict
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
@@ -132,19 +134,25 @@ class Hooks(Feature):
         where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
         payload = {"event": hook.on, "id": key, **where, **fields}
         guards = hook.on == "before_call"
-        return await self._firings.start(
-            key,
-            lambda job: delivery.send(
-                job, hook, payload, session.environment, session.cwd, files, guards=guards
-            ),
-        )
+
+        async def send(job: Job) -> None:
+            is_confined = await self._firings.confines(hook, is_projects=self._is_projects(hook))
+            enclose = self._firings.enclose if is_confined else None
+            given = payload, session.environment, session.cwd, files
+            await delivery.send(job, hook, *given, guards=guards, enclose=enclose)
+
+        return await self._firings.start(key, send)
+
+    def _is_projects(self, hook: Hook) -> bool:
+        return hook in self.session.environment.config.project_hooks
 
     def _warn_of(self, hook: Hook, reply: HookReply) -> None:
         if reply.outcome != "ok":
-            text = f"At {hook.on}, {_failure(hook, reply)}"
+            text = f"At {hook.on}, {self._failure(hook, reply)}"
             self.session.show(Notice(self.session.environment.clean_text(text)))
 
-
-def _failure(hook: Hook, reply: HookReply) -> str:
-    said = f"the hook `{one_line(hook.label)}` failed: {reply.ending}"
-    return f"{said}: {one_line(reply.text[-300:], 300)}" if reply.text else said
+    def _failure(self, hook: Hook, reply: HookReply) -> str:
+        said = f"the hook `{one_line(hook.label)}` failed: {reply.ending}"
+        said += f": {one_line(reply.text[-300:], 300)}" if reply.text else ""
+        is_confined = hook.command and self._is_projects(hook) and confinement.wanted(self.session)
+        return f"{said}. {IN_SANDBOX.rstrip('.')}" if is_confined else said

@@ -13,11 +13,14 @@ import msgspec
 from treadle.core.errors import TreadleError
 from treadle.hooks import delivery
 from treadle.hooks.delivery import HookReply
-from treadle.jobs.job import Job
+from treadle.jobs.job import Job, Launch
 from treadle.runtime.effects import named_job
 from treadle.runtime.session import Session
+from treadle.sandbox import confinement
 from treadle.settings.tables import Target
 from treadle.util.files import digest
+
+IN_SANDBOX = "A project's hooks run in the sandbox, and those of your own config do not."
 
 Payload = dict[str, Any]
 # A firing's job, or the failure to start it.
@@ -38,6 +41,13 @@ class Firings:
         # The budget's name is random, so a session that reuses a deleted one's id has other keys.
         identity = (self._session.id, run.number, run.settings.budget, hook, occasion)
         return f"hook-{digest(msgspec.json.encode(identity))}"
+
+    async def confines(self, hook: Target, *, is_projects: bool) -> bool:
+        """A project's command may run what the model has edited, so it gets no more rights."""
+        return is_projects and bool(hook.command) and await confinement.applies(self._session)
+
+    async def enclose(self, launch: Launch) -> Launch:
+        return await confinement.enclose(self._session, launch, scratch_home=True)
 
     async def start(self, key: str, send: Callable[[Job], Awaitable[None]]) -> Sent:
         try:

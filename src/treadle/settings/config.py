@@ -69,6 +69,8 @@ class Config(Value, frozen=True):
     mcp: dict[str, McpServer] = {}
     acp: dict[str, AcpAgent] = {}
     hooks: tuple[Hook, ...] = ()
+    # Those of `hooks` that only the project's config has.
+    project_hooks: tuple[Hook, ...] = ()
     search: SearchConfig | None = None
     notify: Target | None = None
     budget: BudgetConfig = BudgetConfig()
@@ -86,11 +88,15 @@ class Config(Value, frozen=True):
     claude_scripts: trust.Fingerprint = {}
 
 
+_WORKED_OUT = (
+    *("options", "origins", "left_out", "far_hosts"),
+    *("project_hooks", "claude_hooks", "claude_scripts"),
+)
 # TOML has no null: of a table's `X | None`, a file can give only the `X`.
 _TABLES = {
     name: get_args(kind)[0] if isinstance(kind, UnionType) else kind
     for name, kind in Config.__annotations__.items()
-    if name not in ("options", "origins", "left_out", "far_hosts", "claude_hooks", "claude_scripts")
+    if name not in _WORKED_OUT
 }
 # What a file may set. It is a dict, so that what the file leaves out stays out.
 ConfigFile = cast(Any, TypedDict)("ConfigFile", Options.__annotations__ | _TABLES, total=False)
@@ -113,13 +119,13 @@ def load(home: Path, cwd: Path) -> Config:
                     f"{path}: a project cannot set claude_settings", f"Move it to {own}."
                 )
     if not claude_files(cwd):
-        return _combined(layers, tuple(left_out))
+        return _combined(layers, own, tuple(left_out))
     from treadle.settings import claude
 
     found = claude.in_effect(home, cwd)
     for path, rules in found.rules.items():
         layers[path] = {"permissions": {key: each for key, each in rules.items() if each}}
-    config = _combined(layers, (*left_out, *found.untrusted))
+    config = _combined(layers, own, (*left_out, *found.untrusted))
     return replace(config, claude_hooks=found.hooks, claude_scripts=found.scripts)
 
 
@@ -214,7 +220,7 @@ def _restrictions(path: Path) -> tuple[Table, list[str]]:
     return {"permissions": {key: rules[key] for key in ("ask", "deny") if key in rules}}, dropped
 
 
-def _combined(layers: dict[Path, Table], left_out: tuple[str, ...]) -> Config:
+def _combined(layers: dict[Path, Table], users: Path, left_out: tuple[str, ...]) -> Config:
     options = Options()
     tables: Table = {}
     sources: dict[str, list[str]] = {}
@@ -229,7 +235,8 @@ def _combined(layers: dict[Path, Table], left_out: tuple[str, ...]) -> Config:
     # The URL is for that model's provider, and must not get another's credentials.
     if "base_url" in options and "default_model" in values:
         options = Options(model=values["default_model"]) | options
-    return Config(options, origins, left_out=left_out, **values)
+    theirs = values.get("hooks", ())[len(layers.get(users, {}).get("hooks", ())) :]
+    return Config(options, origins, left_out=left_out, project_hooks=theirs, **values)
 
 
 def overlay(below: Any, above: Any, name: str) -> Any:
