@@ -115,3 +115,38 @@ async def test_a_review_after_a_run_finds_only_the_runs_change(project, results,
     await runner.review(model=model.name, base_url=model.url, cwd=project)
     asked = model.requests[-1].text
     assert "+b" in asked and "private/x" not in asked and "hush" not in asked
+
+
+def branch_off(project):
+    """Makes a branch that changes, adds and removes closed files, and one open file."""
+    commit(project)
+    git(project, "checkout", "-qb", "other")
+    for name in ("a", ".env.example", "kube.yaml", "private/new", ".claude/settings.json"):
+        with open(project / name, "a") as file:
+            file.write("\n")
+    git(project, "rm", "-q", "private/x")
+    git(project, "add", "-A")
+    git(project, "commit", "-qm", "second")
+    git(project, "checkout", "-q", "main")
+
+
+async def test_a_checkout_in_a_worktree_reverts_no_closed_file(project, results):
+    branch_off(project)
+    said, _ = await results("git checkout -qB treadle/s other", "echo b > b", worktree=True)
+    assert git(project, "diff", "--name-status", "other", "treadle/s") == "A\tb"
+    assert "up to date" in said
+
+
+async def test_the_index_is_no_way_to_write_a_closed_file(project, results):
+    branch_off(project)
+    forge = "git update-index --cacheinfo 100644,$(echo x | git hash-object -w --stdin),kube.yaml"
+    (said,) = await results(f"{forge}; git rm -q --cached '*.example'", worktree=True)
+    assert "as they were: .env.example, kube.yaml" in said
+    assert git(project, "diff", "main", "treadle/s") == ""
+
+
+async def test_in_the_users_checkout_the_files_that_stay_behind_are_named(project, results):
+    branch_off(project)
+    (said,) = await results("git checkout -q other 2>/dev/null")
+    assert "as they were: .claude/settings.json, .env.example, kube.yaml, private/new" in said
+    assert (project / "kube.yaml").read_text() == DENIED["kube.yaml"]

@@ -156,6 +156,8 @@ FEATURES = (
     ),
     # A run that is cut off takes an attempt that has passed, before its worktree is committed.
     Row("attempts.feature:Salvage", lambda run: run.has_attempts),
+    # It comes before undo's record of a command, and before the worktree's commit.
+    Row("sandbox.feature:ClosedFiles", lambda run: run.works),
     # The first to open, since the others read the directory that it may have to make again.
     Row("worktrees.feature:features", lambda run: run.in_worktree and not run.reviews),
     Row("review.feature:Reviewing", lambda run: run.reviews),

@@ -2,20 +2,24 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from treadle.core.errors import ToolError
+from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Ending, Intent, Question
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.core.state import OpenCall
+from treadle.core.text import one_line, path_text
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
+from treadle.jobs.sandbox.layout import access
 from treadle.runtime.feature import Feature
 from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.seal import OUTPUTS
@@ -27,6 +31,9 @@ from treadle.store.sessions import REVIEW
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash, BashArguments
 from treadle.util import git_folders
+
+if TYPE_CHECKING:
+    from treadle.sandbox.closed_files import WatchedIndex
 
 # Each costs a mount in every later command.
 MAX_READABLE_OUTPUTS = 10
@@ -41,6 +48,12 @@ DISCARDED = (
     "when it ends."
 )
 REDIRECTS = " pytest, ruff and cargo can run: what they write goes there, and is thrown away."
+CAUGHT_UP = "git could not change these closed files, so Treadle has brought them up to date: {}"
+BEHIND = (
+    "git's index has moved on, but the sandbox keeps these files as they were: {}. "
+    "Outside it, they are uncommitted changes, which `git restore` there takes back"
+)
+CLOSED_FILES = Note[None]("sandbox.closed_files")
 
 
 class SandboxedArguments(BashArguments):
@@ -172,3 +185,62 @@ class Sandbox(Feature):
 
     async def close(self) -> None:
         self._sandboxes.forget(self.session.id)
+
+
+class ClosedFiles(Feature):
+    """Sees to the closed files that a confined checkout has left at their old version."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._remarks: list[str] = []
+
+    def _index(self) -> "WatchedIndex":
+        from treadle.sandbox.closed_files import WatchedIndex
+
+        return WatchedIndex(self.session.runtime.home, project_root(self.session.cwd.resolve()))
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        if self.session.state.open_jobs:
+            await self._catch_up()
+        if action.confined:
+            with suppress(OSError):
+                self._index().remember()
+
+    async def effect_ends(self, intent: Intent) -> None:
+        if intent.action.confined:
+            await self._catch_up()
+
+    async def before_request(self) -> None:
+        if self.session.state.jobs:
+            await self._catch_up()
+
+    async def at_ending(self, status: Ending) -> None:
+        await self.before_request()
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        remarks, self._remarks = [f"[{each}]" for each in self._remarks], []
+        text = "\n".join([outcome.text.rstrip(), *remarks])
+        return replace(outcome, text=text) if remarks else outcome
+
+    async def _catch_up(self) -> None:
+        session, index = self.session, self._index()
+        if session.state.settings.grant.mode != "auto" or not index.has_changed():
+            return
+        if index.worktree:
+            from treadle.sandbox.worktree_git import publish
+
+            self._remarks += filter(None, [await publish(session.runtime.home, session.cwd)])
+
+        def closed(paths: Sequence[str]) -> list[str]:
+            launch = Launch(("sh",), session.cwd, session.command_env())
+            temp = session.runtime.shared(Sandboxes).resources_of(session.id).temp
+            grants = confinement._restricted(session, launch, temp, ())[1].grants()
+            return [path for path in paths if access(index.top / path, grants) != "write"]
+
+        # An index that git cannot read is no checkout's doing.
+        with suppress(UsageError, OSError):
+            found = await asyncio.to_thread(index.catch_up, closed)
+            for text, paths in zip((CAUGHT_UP, BEHIND), found, strict=True):
+                if paths:
+                    self._remarks.append(text.format(one_line(path_text(", ".join(paths)), 400)))
+                    await session.commit(CLOSED_FILES.event(None, self._remarks[-1]))
