@@ -48,7 +48,7 @@ async def settings_for(
     model = options.get("model") or (role.model if role and role.trusted else None)
     model = model or next(iter(given.get("attempt_models") or ()), None)
     with suppress(*() if to_run else (UsageError,)):
-        model = model or environment.models.default()
+        model = model or _default_model(environment, options)
     settings = opt.settings_from(options, str(cwd), model or "")
     if role:
         settings = with_role(settings, role, may_widen=True)
@@ -72,6 +72,16 @@ async def settings_for(
     if not on_fleet(settings, given, before) and to_run:
         await check_models(environment, settings)
     return settings
+
+
+def _default_model(environment: RunEnvironment, options: opt.Options) -> str:
+    # The URL would get the credentials of whichever provider happens to have some.
+    if options.get("base_url") and not environment.config.default_model:
+        raise UsageError(
+            "a base URL is named, but no model",
+            "Name the model too, as in --model openai-chat/NAME. Its provider's key goes there.",
+        )
+    return environment.models.default()
 
 
 def _under_flags(role: Role, given: opt.Options) -> Role:
