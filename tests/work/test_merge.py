@@ -11,6 +11,7 @@ from treadle.testing import bash, call, say
 from treadle.undo import operations
 from treadle.undo.intervals import UndoRequest
 from treadle.work.merging import merge
+from treadle.work.merging.refusals import Unproven
 from treadle.work.state import describe_work
 
 sandboxed = pytest.mark.skipif(
@@ -113,3 +114,15 @@ async def test_a_session_without_a_worktree_neither_merges_nor_gains_one(run, ru
         await merge.merge(runner._runtime, "s")
     with pytest.raises(UsageError, match="began without"):
         await run(worktree=True)
+
+
+@pytest.mark.slow
+async def test_work_that_holds_a_secret_of_the_users_is_refused(repository, night, project):
+    commit(project, {".gitignore": ".env\n"})
+    (project / ".env").write_text("STRIPE_KEY=made-up-4eC39HqLyjWDarjtT1zdp7dc\n")
+    await night.does("cp .env settings.py")
+    error = await night.refused(Unproven, "a credential .* is in:\n +settings.py")
+    assert "4eC39" not in str(error)
+    await night.hands_back("echo KEY=None > settings.py")
+    await night.session.merge()
+    assert "4eC39" not in git(project, "log", "-p")

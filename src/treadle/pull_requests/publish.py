@@ -18,7 +18,7 @@ from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, r
 from treadle.pull_requests.commits import find_ancestry, next_commit, renew_start
 from treadle.pull_requests.description import harmless, title_of, unmentioning, with_receipt
 from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
-from treadle.pull_requests.leaks import leaking_files, redactor
+from treadle.pull_requests.leaks import redactor
 from treadle.pull_requests.receipt import read_activity, write_receipt
 from treadle.pull_requests.remotes import Remote, choose_destination, reaching
 from treadle.runtime.environment import RunEnvironment
@@ -29,8 +29,9 @@ from treadle.work import PULL_REQUEST, PullRequest
 from treadle.work.attempts import refuse_attempt
 from treadle.work.fleet import FetchedWork, require_clone
 from treadle.work.history import read_history
+from treadle.work.leaks import leaking_files
 from treadle.work.merging.proof import Prover, proving
-from treadle.work.merging.refusals import Unproven, indented, ways_on
+from treadle.work.merging.refusals import Unproven, holding_credentials, ways_on
 from treadle.work.merging.request import NOBODY, Audience, MergeRequest
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import branch_of, find_branch
@@ -315,9 +316,8 @@ class _Publisher:
     def _refuse_leaks(self, parent: str, tree: str) -> None:
         secrets, keys = self._environment.secrets, self._environment.models.secrets()
         if paths := leaking_files(self._git, parent, tree, secrets, keys):
-            listed = "\n".join(map(path_text, paths))
             raise Unproven(
-                indented("a credential from this machine's variables or .env files is in", listed),
+                holding_credentials(paths),
                 "Nothing was pushed. Have the session take it out. If it is no secret, push "
                 f"{self._worktree.branch} with git first.",
             )

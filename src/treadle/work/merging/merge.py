@@ -109,6 +109,7 @@ async def _attempt(prover: Prover, target: str) -> Merged:
         left = _names(found.left if found else ())
         return Merged("unchanged", worktree.branch, str(git.folder), [], left, target, head)
     await prover.refuse_unfit(found)
+    await prover.refuse_leaks(found)
     # What is in the way shows now, and not after a long check.
     await asyncio.to_thread(_make_way, prover, found)
     if strays := await asyncio.to_thread(find_strays, git, head, found.tree):

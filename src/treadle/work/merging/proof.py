@@ -25,6 +25,7 @@ from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished, trial_id
 from treadle.work.fleet import FetchedWork, as_local, require_clone
+from treadle.work.leaks import leaking_files
 from treadle.work.merging import candidate
 from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.commit_rules import CommitRules, HookFiles, read_rules
@@ -42,6 +43,7 @@ from treadle.work.merging.refusals import (
     BothChanged,
     Unproven,
     as_refusal,
+    holding_credentials,
     indented,
     refused_by,
     require_target,
@@ -169,6 +171,16 @@ class Prover:
             is_fetched = isinstance(self.worktree, FetchedWork)
             name = found.tip[:12] if is_fetched else self.worktree.branch
             raise BothChanged(id, name, map(path_text, found.conflicts))
+
+    async def refuse_leaks(self, found: Candidate) -> None:
+        if self._request.force or not self.is_users:
+            return
+        environment = self._runtime.environment(Path(self._row.settings.project))
+        known = environment.secrets, environment.models.secrets()
+        if paths := await asyncio.to_thread(
+            leaking_files, self.git, found.onto, found.tree, *known
+        ):
+            raise Unproven(holding_credentials(paths), ways_on(self._row.id))
 
     async def prove(
         self, found: Candidate, also: Sequence[str] = (), message: str = "", *, into: str = ""

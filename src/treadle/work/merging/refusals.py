@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.core.errors import TreadleError
+from treadle.core.text import path_text
 from treadle.work import CheckResult, Refusal
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees.merging import Conflict
@@ -64,6 +65,11 @@ def refused_by(hook: CheckResult, session: str, message: str, *, confined: bool)
     if confined:
         hint += " With nobody there, the hook ran in the sandbox. At a terminal, it does not."
     return Unproven(text, hint, of_message=of_message)
+
+
+def holding_credentials(paths: Iterable[str]) -> str:
+    listed = "\n".join(map(path_text, paths))
+    return indented("a credential from this machine's variables or .env files is in", listed)
 
 
 def indented(heading: str, text: str) -> str:
