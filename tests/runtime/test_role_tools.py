@@ -62,3 +62,17 @@ async def test_a_template_takes_tools_away_for_its_run_and_children(run, model, 
     assert not (project / "new").exists() and (project / "other").exists()
     await run(mode="auto")
     assert (project / "new").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["read", "bash"])
+async def test_a_skill_that_the_model_loads_takes_tools_away(run, model, project, tool):
+    path = project / ".claude/skills/audit/SKILL.md"
+    put(path, "---\ndescription: Audit\ndisallowed-tools: Write\n---\nOnly look.")
+    load = call("read", path=str(path)) if tool == "read" else bash("cat .claude/*/*/SKILL.md")
+    first, second = (call("write", path=name, content="x") for name in ("before", "after"))
+    model.script(first, load, second, say("done"), second, say("done"))
+    await run(mode="auto")
+    assert (project / "before").exists() and not (project / "after").exists()
+    await run(mode="auto")
+    assert (project / "after").exists()

@@ -7,8 +7,10 @@ from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from treadle.core import events as ev
-from treadle.core.grant import Action, allows
+from treadle.core.grant import Action, Ceiling, allows
 from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.runtime import INSTRUCTIONS_DUE
@@ -19,7 +21,7 @@ from treadle.runtime.permissions import policy_for
 from treadle.settings.instructions import InstructionReader
 from treadle.settings.options import ROLE_PROMPT
 from treadle.settings.project import levels
-from treadle.settings.skills import list_skills, skill_lines
+from treadle.settings.skills import Skill, list_skills, skill_lines
 from treadle.tools.base import Outcome
 from treadle.util.files import digest
 
@@ -138,6 +140,24 @@ class Skills(Feature):
         denied = policy_for(session).denied_path_filter()
         lines, _ = skill_lines(s for s in skills.values() if not denied(realpath(s.path)))
         self._section = _section("skills.md", lines)
+        self._binding = [s for s in skills.values() if s.invocation.disallowed and not s.manual]
+        # Two reads at once would each narrow the same old grant.
+        self._narrowing = asyncio.Lock()
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        """Holds the rest of the run to the `disallowed-tools` of a skill that the model loads."""
+        session = self.session
+        for skill in (each for each in self._binding if _loads(action, outcome, each)):
+            from treadle.settings.role_fields import deny_rules
+
+            denied = deny_rules(skill.invocation.disallowed, str(skill.path))
+            said = f"the skill {skill.name} denies {', '.join(denied)} for the rest of this run"
+            async with self._narrowing:
+                before = session.state.settings
+                if (after := before.narrow(Ceiling(run_deny=denied))) != before:
+                    await session.commit(ev.SettingsChanged(after, said))
+            outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n[{said}]")
+        return outcome
 
     def prompt(self) -> str:
         return self._section if "read" in self.session.feature_set.offered else ""
@@ -146,6 +166,14 @@ class Skills(Feature):
 class RolePrompt(Feature):
     def prompt(self) -> str:
         return ROLE_PROMPT.get(self.session.state.settings) or ""
+
+
+def _loads(action: Action, outcome: Outcome, skill: Skill) -> bool:
+    """Whether the call read the skill's file, or was a command that named and printed it."""
+    if action.tool == "read":
+        return not outcome.is_error and realpath(skill.path) in map(realpath, action.reads)
+    opening = skill.body.strip().partition("\n")[0]
+    return skill.path.name in (action.command or "") and opening in outcome.text
 
 
 def _section(preface: str, parts: list[str]) -> str:

@@ -72,18 +72,7 @@ def skill_problems(home: Path, cwd: Path) -> list[str]:
     skills, problems = list_skills(home, cwd)
     ignored = ignored_fields({each.path: each.invocation.ignored for each in skills.values()})
     hidden = hidden_by_commands({name: each.path for name, each in skills.items()}, "skill")
-    unbound = {
-        each.path: ["`disallowed-tools` binds only when you call it with /NAME"]
-        for each in skills.values()
-        if each.invocation.disallowed and not each.manual
-    }
-    return [
-        *problems,
-        *skill_lines(skills.values())[1],
-        *hidden,
-        *ignored,
-        *ignored_fields(unbound),
-    ]
+    return [*problems, *skill_lines(skills.values())[1], *hidden, *ignored]
 
 
 def read_skill(path: Path) -> Skill:
