@@ -314,3 +314,26 @@ def test_seatbelt_opens_only_what_a_commit_writes(private, home, project, tmp_pa
     argv = Seatbelt().wrap(Launch(("true",), "/", {}), layout).argv
     (name,) = (each[2:].partition("=")[0] for each in argv if each.endswith(f"={common}/objects"))
     assert f'(allow file-write-create file-write-times (subpath (param "{name}")))' in argv[2]
+
+
+@slow
+async def test_git_gc_works_and_loses_nothing(project, results):
+    before = the_users(project)
+    steps = f"set -e; {COMMIT.format('b')}; git gc -q --prune=now; {COMMIT.format('c')}; git gc -q"
+    assert "exit status" not in (await results(script(steps), worktree=True))[0]
+    assert (subjects(project), the_users(project)) == (["c", "b", "first"], before)
+    git(project, "fsck", "--full")
+
+
+@slow
+async def test_undo_takes_back_whatever_a_push_to_a_path_can_change(project, results, runner):
+    remotes = [project, project / "inner.git", Path.home() / "outer.git"]
+    for remote in remotes[1:]:
+        git(project, "clone", "-q", "--bare", ".", str(remote))
+    (project / ".git/info/exclude").write_text("inner.git\n")
+    before = [git(each, "rev-parse", "feature") for each in remotes]
+    pushes = "; ".join(f"git push -f {each} main:feature" for each in remotes)
+    await results(script(f"git commit -q --amend -m other; {pushes}"))
+    assert [subjects(each, "feature") for each in remotes] == [["other"], ["other"], ["first"]]
+    await runner.session("s").undo()
+    assert [git(each, "rev-parse", "feature") for each in remotes] == before

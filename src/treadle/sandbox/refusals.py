@@ -16,7 +16,9 @@ from treadle.util.files import under
 UNWRITABLE = re.compile(r"read-only file system|\bEROFS\b|resource busy|\bEBUSY\b", re.IGNORECASE)
 FORBIDDEN = re.compile(r"operation not permitted|\bEPERM\b", re.IGNORECASE)
 UNREADABLE = re.compile(
-    r"permission denied|no such file|not found|does not exist|can't open|\bE(ACCES|NOENT)\b",
+    r"permission denied|no such file|not found|does not exist|can't open|\bE(ACCES|NOENT)\b"
+    # As git says of a commit in the user's hidden checkout.
+    r"|/\.git/index\.lock': File exists",
     re.IGNORECASE,
 )
 # Git says this of a hidden folder and does its work, so the command has no need to leave.

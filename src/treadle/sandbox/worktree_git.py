@@ -53,6 +53,8 @@ def _mounted(layout: Layout, private: PrivateGit) -> Layout:
     return replace(
         layout,
         layers=(*layout.layers, *layers),
+        # `git gc` reads every checkout's index. The private folder has a lock in place of this one.
+        hidden=tuple(path for path in layout.hidden if path != common / "index"),
         readable=(*layout.readable, *shown),
         writable=(*layout.writable, own / "modules"),
     )

@@ -30,7 +30,7 @@ NOT_GIVEN = ("refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
 # Of the worktree's own folder, these are shown as they are, and commands cannot change them.
 FIXED = ("commondir", "gitdir", "config.worktree", "locked")
 NOT_COPIED = (*FIXED, "HEAD", "modules", "config", "hooks")
-# Of the real repository: these hold commits that commands made off the worktree's branch.
+# Of the real repository: these hold, by worktree, the commits that commands made off its branch.
 KEPT = "refs/treadle/kept/"
 # Fails on a missing object, except one that a partial clone can fetch.
 WALK = ("rev-list", "--quiet", "--objects", "--missing=allow-promisor")
@@ -53,6 +53,10 @@ class PrivateGit(Struct, frozen=True):
     ref: str
     # The real `.git/worktrees/NAME`.
     real_own: Path
+
+    @property
+    def _kept(self) -> str:
+        return kept_refs(self.folder.parent.name)
 
     @property
     def real_common(self) -> Path:
@@ -81,6 +85,9 @@ class PrivateGit(Struct, frozen=True):
             self.common.make("refs")
             self._put(self.common, "objects/info/alternates", os.fsencode(f"{borrowed}\n"))
             self._put(self.common, "HEAD", (self.real_common / "HEAD").read_bytes())
+            # To git the user's hidden checkout looks emptied, and nothing may commit that.
+            self.common.remove("index")
+            self.common.make("index.lock")
             self._give_refs(git, record)
             self._give_files(record)
 
@@ -108,7 +115,7 @@ class PrivateGit(Struct, frozen=True):
             ]
             stashed = re.findall(r"(?m)^\w+ (\w+) ", _text(self.common.read("logs/refs/stash")))
             for name, id in [*tips, *(("stash", id) for id in stashed)]:
-                if _keep(git, id, record.branch):
+                if _keep(git, self._kept, id, record.branch):
                     kept.append((name, id))
             return kept
 
@@ -201,7 +208,7 @@ class PrivateGit(Struct, frozen=True):
             if refs.get(name) != value and name != self.ref and not name.startswith("refs/remotes/")
         ]
         tips = {refs.get(name, "") for name in moved if name.startswith("refs/heads/")}
-        kept = [id for id in sorted(tips) if _keep(git, id, record.branch)]
+        kept = [id for id in sorted(tips) if _keep(git, self._kept, id, record.branch)]
         if moved:
             self._set_refs({**refs, **{name: given[name] for name in moved}}, refs)
             yield f"Commands here can move only {self.ref}. Put back: {', '.join(moved[:8])}."
@@ -274,11 +281,16 @@ def _problem(git: Git, tip: str, real: str, last: str) -> str:
     return ""
 
 
-def _keep(git: Git, id: str, known: str) -> bool:
+def kept_refs(worktree: str) -> str:
+    """Returns how the names begin of the refs that are kept for the worktree of that name."""
+    return f"{KEPT}{worktree}/"
+
+
+def _keep(git: Git, prefix: str, id: str, known: str) -> bool:
     """Gives the commit a ref, if none of the repository's branches or tags has it."""
     alone = ("rev-list", "-1", id, "--not", "--branches", "--tags", "--remotes")
     if is_alone := _is_whole_commit(git, id, known) and bool(git.text(*alone)):
-        git.run("update-ref", KEPT + id, id)
+        git.run("update-ref", prefix + id, id)
     return is_alone
 
 
