@@ -31,6 +31,13 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.undo.feature import tree_hash
 from treadle.workspace.git import GitError
+from treadle.workspace.worktrees.dependencies import (
+    PUT_BACK,
+    DependencyChanges,
+    changed_dependencies,
+)
+from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.feature import list_paths
 
 MAX_ATTEMPTS = 3
 KEEPS_CHANGING = (
@@ -168,6 +175,8 @@ class Goal(Feature):
         # Checks begin only with the protected files as they were, and may have written since.
         failure = None if checks.recorded(session, ROUND_CHECKS) else await self._tampering()
         failure = failure or await self._check(round)
+        packages = DependencyChanges([], []) if failure else await self._dependencies(round)
+        failure = failure or _hand_edited(packages.edited)
         if not failure and (self._terms.goal or session.state.open_jobs):
             if not round.checked:
                 round = replace(round, checked=await self._tree())
@@ -180,7 +189,7 @@ class Goal(Feature):
         if failure:
             return await self._failed(round, tree, failure)
         proven = round.tree if round.disturbed else round.checked or tree
-        return self._passed(round, tree) if tree == proven else []
+        return self._passed(round, tree, packages.installed) if tree == proven else []
 
     async def _tree(self) -> str:
         """Returns the tree's hash, or "" with no snapshot: the work is still checked."""
@@ -200,6 +209,16 @@ class Goal(Feature):
         text = checks.report(failed)
         return RoundFailure("; ".join(map(str, failed)), text) if failed else _differing(found)
 
+    async def _dependencies(self, round: Round) -> DependencyChanges:
+        """What the round's own checks write there, they write in a merge too."""
+        session = self.session
+        worktree = Worktree.around(session.runtime.home, session.cwd)
+        # An evaluation's run is never merged.
+        if worktree and self._terms.until and not session.state.settings.grant.seal:
+            with suppress(GitError, OSError):
+                return await asyncio.to_thread(changed_dependencies, worktree, round.began)
+        return DependencyChanges([], [])
+
     async def _judge(self, round: Round) -> RoundFailure | None:
         session, goal = self.session, self._terms.goal
         if not goal:
@@ -215,10 +234,12 @@ class Goal(Feature):
         text = f"{headline.capitalize()}:\n{verdict.findings}"
         return RoundFailure(headline, text, fatal=verdict.outcome == "broken")
 
-    def _passed(self, round: Round, tree: str) -> list[ev.Event]:
+    def _passed(self, round: Round, tree: str, installed: list[str]) -> list[ev.Event]:
         proof = Proof(**asdict(self._terms), tree=tree, tree_before_checks=round.tree)
         text = f"verified, on tree {tree[:12]}" if tree else "verified"
         text += "" if tree == round.tree else ", which includes what the checks wrote"
+        if installed:
+            text += f", with packages that no merge installs: {list_paths(installed)}"
         # After a crash that came between the pass and the ending, it has been recorded already.
         once = [] if PASSED.get(self.session.state) else [PASSED.event(proof, text)]
         return [self._note(replace(round, checked=tree)), *once]
@@ -308,6 +329,12 @@ async def run_until(
 def _differing(found: Sequence[protection.Difference]) -> RoundFailure | None:
     names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
     return RoundFailure(f"protected files differ: {names}", text) if found else None
+
+
+def _hand_edited(files: list[str]) -> RoundFailure | None:
+    names = list_paths(files)
+    failure = RoundFailure(f"installed packages were edited: {names}", PUT_BACK.format(names))
+    return failure if files else None
 
 
 def _written_since(directory: Path, since: int, home: Path) -> bool:

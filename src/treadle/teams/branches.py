@@ -9,9 +9,11 @@ from typing import NamedTuple
 from treadle.workspace.git import Git, GitError, open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.dependencies import PUT_BACK, changed_dependencies
 from treadle.workspace.worktrees.ignored_sync import copy_changes_to_parent, keep_spares
 from treadle.workspace.worktrees.lifecycle import remove_worktree
 from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.feature import list_paths
 
 
 class Submission(NamedTuple):
@@ -28,6 +30,8 @@ class ConflictedMerge(NamedTuple):
 
 def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Submission:
     """Commits what a worker left. Raises `GitError` for what the worker has to put right."""
+    if edited := changed_dependencies(own).edited:
+        raise GitError(PUT_BACK.format(list_paths(edited)))
     left = commit_all(own, message)
     with task.git() as git:
         submodules.fetch(git, worker := open_checkout(own.path), "HEAD")

@@ -51,7 +51,7 @@ class Fingerprint(NamedTuple):
         return f"{self.shape} {self.identity}"
 
 
-def _ignored_entries(worktree: Worktree) -> list[Path]:
+def ignored_entries(worktree: Worktree) -> list[Path]:
     """Lists its ignored files and folders, those of its submodules, and its environments."""
     found = {*worktree.folder.glob(f"{ENVIRONMENTS}/*/*")}
     for git in submodules.with_inner(open_checkout(worktree.path)):
@@ -76,7 +76,7 @@ def touched_entries(worktree: Worktree) -> list[str]:
         inner = list_folder(path) if stat.S_ISDIR(status.st_mode) else ()
         return status.st_ctime_ns > copy.given_at or any(is_touched(each.path) for each in inner)
 
-    entries = {*_ignored_entries(worktree), *(worktree.path / path for path in copy.brought)}
+    entries = {*ignored_entries(worktree), *(worktree.path / path for path in copy.brought)}
     return sorted(os.path.relpath(at, worktree.path) for at in entries if is_touched(str(at)))
 
 
@@ -199,7 +199,7 @@ def part_signatures(worktree: Worktree) -> dict[str, str]:
 
 
 def _all_fingerprints(worktree: Worktree) -> dict[str, Fingerprint]:
-    found = (_fingerprints(entry, worktree.folder) for entry in _ignored_entries(worktree))
+    found = (_fingerprints(entry, worktree.folder) for entry in ignored_entries(worktree))
     return {name: stamp for each in found for name, stamp in each.items()}
 
 
@@ -269,7 +269,7 @@ def _tracked(worktree: Worktree) -> set[str]:
 
 def _note_dependencies(own: Worktree, parent: Worktree, changed: set[str]) -> set[str]:
     """Counts the folders of dependencies as the parent's copies. Returns the parts in them."""
-    folders = [entry for entry in _ignored_entries(own) if holds_dependencies(entry)]
+    folders = [entry for entry in ignored_entries(own) if holds_dependencies(entry)]
     if copy := parent.copy:
         brought = (str(at.relative_to(own.path)) for at in folders if own.path in at.parents)
         parent.record(replace(copy, brought=tuple(sorted({*copy.brought, *brought}))))
@@ -343,7 +343,7 @@ def keep_spares(own: Worktree, parent: Worktree) -> None:
     A spare is only ever a saving: one that a crash loses is copied anew.
     """
     with locked(own.copy_lock), locked(parent.copy_lock):
-        for folder in _ignored_entries(own) if own.ready and own.copy else ():
+        for folder in ignored_entries(own) if own.ready and own.copy else ():
             spare = parent.folder / SPARES / own.folder.name / folder.relative_to(own.folder)
             if is_folder(folder) and not os.path.lexists(spare):
                 spare.parent.mkdir(parents=True, exist_ok=True)
