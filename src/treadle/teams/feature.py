@@ -16,7 +16,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
-from treadle.teams import branches, events
+from treadle.teams import events
 from treadle.teams.executor import Executor
 from treadle.teams.final_checks import verify
 from treadle.teams.next_action import (
@@ -34,6 +34,7 @@ from treadle.teams.next_action import (
     WakePlanner,
     next_action,
 )
+from treadle.teams.set_aside import reset_task
 from treadle.teams.task import Task, fold
 from treadle.workspace.worktrees.ignored_sync import remove_spares
 from treadle.worktrees.feature import worktree_for
@@ -166,14 +167,12 @@ class TaskCleanup(Feature):
                 from treadle.teams.fleet_files import remove_checkouts
 
                 await asyncio.to_thread(remove_checkouts, session)
-        worktree = worktree_for(session.runtime.home, session.id)
-        await asyncio.to_thread(branches.tidy, worktree)
-        await asyncio.to_thread(remove_spares, worktree)
+        await reset_task(session)
+        await asyncio.to_thread(remove_spares, worktree_for(session.runtime.home, session.id))
 
 
 class TaskPreflight(Preflight):
     """Tries the checks for the planner to hear of. What they wrote is never merged."""
 
     async def tidy(self) -> None:
-        session = self.session
-        await asyncio.to_thread(branches.tidy, worktree_for(session.runtime.home, session.id))
+        await reset_task(self.session)

@@ -15,7 +15,8 @@ from treadle.goals.terms import PASSED, Proof, terms_of
 from treadle.runtime.session import Session
 from treadle.store.database import Tx
 from treadle.store.events import select_events
-from treadle.teams import branches, briefs, events, members
+from treadle.teams import briefs, events, members
+from treadle.teams.set_aside import reset_task
 from treadle.teams.task import Task
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
@@ -30,11 +31,14 @@ async def verify(session: Session, task: Task) -> None:
     # The rest may need what these built on another machine.
     if len(begun) < len(terms.until) and any(check.home != here for check in begun):
         await checks.forget(session, prefix)
+    if not checks.recorded(session, prefix):
+        await reset_task(session)
     failure = "" if checks.recorded(session, prefix) else await _tampering(session)
     results = [] if failure else (await run_until(session, terms, prefix))[0]
     failed = [check for check in results if not check.passed]
     failure = failure or checks.report(failed) or await _tampering(session)
-    tree = await asyncio.to_thread(_tidied_tree, worktree_for(session.runtime.home, session.id))
+    await reset_task(session)
+    tree = await asyncio.to_thread(_tree, worktree_for(session.runtime.home, session.id))
     if terms.goal and not failure:
         verdict = await _judge(session, task, tree, results)
         if verdict.outcome == "broken":
@@ -58,8 +62,7 @@ async def _tampering(session: Session) -> str:
     return protection.explain(found) if found else ""
 
 
-def _tidied_tree(worktree: Worktree) -> str:
-    branches.tidy(worktree)
+def _tree(worktree: Worktree) -> str:
     with worktree.git() as git:
         return git.text("rev-parse", f"refs/heads/{worktree.branch}^{{tree}}")
 

@@ -16,6 +16,7 @@ from treadle.goals.terms import terms_of
 from treadle.runtime.session import Session
 from treadle.teams import branches, members, step_attempts
 from treadle.teams.branches import ConflictedMerge, Submission
+from treadle.teams.set_aside import set_aside
 from treadle.teams.task import PlanStepProgress
 from treadle.undo.feature import recording
 from treadle.workspace.worktrees.worktree import Worktree
@@ -87,6 +88,7 @@ class LocalFiles:
 
     async def merge(self, each: PlanStepProgress, message: str) -> ConflictedMerge | None:
         session, own = self._session, self._worktree(each)
+        await set_aside(session)
         async with recording(session, f"merge {each.step.id}"):
             conflict = await asyncio.to_thread(
                 branches.merge, self._task, own, each.commit, message
