@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import plistlib
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
 import pytest
 from click.testing import CliRunner
 
@@ -161,3 +163,16 @@ with sole_daemon(home := pathlib.Path(sys.argv[1])):
         it.stdout.readline()
         assert end_daemon(tmp_path)
     assert not end_daemon(tmp_path)
+
+
+@pytest.mark.slow
+async def test_a_daemon_in_the_background_can_answer_to_a_proxys_name(home):
+    def start():
+        return CliRunner().invoke(service, ["start", "--allow-host", "box.example"])
+
+    assert (await asyncio.to_thread(start)).exit_code == 0
+    async with aiohttp.ClientSession(address_of(home).url) as http:
+        for name, status in {"box.example": 200, "other.example": 403}.items():
+            async with http.get("/pair", headers={"Host": name}) as response:
+                assert response.status == status
+    assert "running already" in str(start().exception)

@@ -24,6 +24,13 @@ from treadle.settings.options import seconds_in
 WORKER_CAPACITY = 32
 DRAIN = "5m"
 
+allow_host_flag = click.option(
+    "--allow-host",
+    "hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Also answer to this host name, as behind a proxy. Repeatable.",
+)
 listening_flags = flags(
     click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Default: 127.0.0.1."),
     click.option(
@@ -32,13 +39,7 @@ listening_flags = flags(
         metavar="N",
         help="Listen on this port. 0 takes any free one.",
     ),
-    click.option(
-        "--allow-host",
-        "hosts",
-        multiple=True,
-        metavar="NAME",
-        help="Also answer to this host name, as behind a proxy. Repeatable.",
-    ),
+    allow_host_flag,
 )
 
 
@@ -119,9 +120,17 @@ def _advise(heading: str, commands: Sequence[str]) -> None:
 
 
 @service.command()
-def start() -> None:
+@allow_host_flag
+def start(hosts: Sequence[str]) -> None:
     """Start the daemon with this shell's environment, unless it runs already."""
-    address = asyncio.run(ensure_daemon(prepare(home_path(os.environ)), os.environ))
+    home = prepare(home_path(os.environ))
+    if hosts and address_of(home):
+        hint = "Run `treadle service stop` first. Its runs go on when it starts again."
+        raise UsageError(
+            "the daemon is running already, and takes host names only at its start", hint
+        )
+    names = (f"--allow-host={name}" for name in hosts)
+    address = asyncio.run(ensure_daemon(home, os.environ, *names))
     click.echo(f"running at {address.url}")
 
 

@@ -98,25 +98,25 @@ def _put_in_line(tx: Tx, id: str, holder: str) -> None:
         sessions.release(tx, taken)
 
 
-async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:
-    """Returns the address of the home's daemon, which is started if none runs."""
+async def ensure_daemon(home: Path, env: Mapping[str, str], *flags: str) -> Address:
+    """Returns the address of the home's daemon, which is started, with `flags`, if none runs."""
     deadline, attempts, child = time.monotonic() + START_SECONDS, 0, None
     while not (address := address_of(home)):
         ended = child is None or child.poll() is not None
         if time.monotonic() > deadline or (ended and attempts == START_ATTEMPTS):
             raise TreadleError("the daemon did not start", f"{home / LOG_FILE} says why.")
         if ended:
-            attempts, child = attempts + 1, _spawn(home, env)
+            attempts, child = attempts + 1, _spawn(home, env, *flags)
         await asyncio.sleep(0.02)
     return address
 
 
-def _spawn(home: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _spawn(home: Path, env: Mapping[str, str], *flags: str) -> subprocess.Popen[bytes]:
     # The daemon outlives the span in which it was started.
     lasting = {name: env[name] for name in env.keys() - {"TRACEPARENT", "TRACESTATE"}}
     with open(os.open(home / LOG_FILE, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600), "ab") as out:
         return subprocess.Popen(
-            SERVE,
+            (*SERVE, *flags),
             cwd=home,
             env={**lasting, "TREADLE_HOME": str(home)},
             stdin=subprocess.DEVNULL,

@@ -20,7 +20,8 @@ def check_addressing(request: web.Request, hosts: frozenset[str]) -> None:
         raise Refused(
             403,
             "this server does not answer to that host name",
-            "To add a name, start it with `treadle serve --allow-host NAME`.",
+            "To add a name, run `treadle service stop`, and then "
+            "`treadle service start --allow-host NAME`.",
         )
     if "Origin" in request.headers:
         origin = _parsed(request.headers["Origin"])
