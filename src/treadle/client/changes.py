@@ -82,7 +82,7 @@ class Undone(ChangeList, frozen=True):
             "git:": self.git,
             "kept as you edited them:": self.kept,
             "not covered:": self.not_covered,
-            "whatever else these did is not reversed:": irreversible,
+            "any other effect of these calls is not reversed:": irreversible,
         }
 
     def recovery_hint(self, session: str) -> str:
