@@ -112,7 +112,6 @@ def shell(model, project, configure, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "holding", "shown"),
     [
-        ("first-hour", "treadle undo", "+++ b/work0"),
         ("worktrees", "--worktree", "+++ b/work0"),
         ("teams", "treadle merge api", "merged treadle/api"),
         ("goals", "make the tests pass", "Done."),
@@ -126,15 +125,42 @@ def test_a_pages_commands_work(shell, project, page, holding, shown):
 
 
 @pytest.mark.slow
-def test_the_first_night_ends_in_a_report_of_checked_work(shell, project):
+def test_the_first_hour_keeps_one_run_and_undoes_the_other(shell, project):
+    put(project / ".venv/bin/pytest", "#!/bin/sh\nmake test\n")
+    (project / ".venv/bin/pytest").chmod(0o755)
+    steps = (example("first-hour", "sh", each) for each in ("--until", "diff", "undo"))
+    shown = shell("exec 2>&1\n" + "".join(steps))
+    for words in ("verified, on tree", "+++ b/work0", "run 2: Mention it in the README"):
+        assert words in shown
+    assert [file.name for file in project.glob("work*")] == ["work0"]
+
+
+@pytest.mark.slow
+def test_the_first_night_ends_in_checked_work_that_merges(shell, project):
+    def step(holding):
+        return shell("exec 2>&1\n" + example("first-night", "sh", holding))
+
     def statuses():
         return [each["status"] for each in json.loads(shell("treadle sessions --json"))]
 
+    shell(example("first-night", "sh", "init").strip() + " --yes")
     try:
-        shell(example("first-hour", "sh", "--detach --worktree"))
-        shell(example("first-hour", "sh", "treadle web"))
+        step("--attempts")
+        step("loop add")
         until(lambda: statuses() == ["completed", "completed"], "the run and the team")
     finally:
         shell("treadle service stop")
-    assert "passed make test; unchanged: tests" in shell("treadle report")
+    report = step("treadle report")
+    assert "next: treadle merge sizes" in report and "next: treadle merge conjunction" in report
+    assert report.count("passed make test") == 2
     assert list(project.glob("work*")) == []
+    assert "merged treadle/sizes" in step("treadle merge")
+    assert (project / "work0").exists()
+
+
+@pytest.mark.slow
+def test_another_agents_command_works_where_it_is(shell, model, project):
+    put(project / ".claude/commands/explain.md", "What does $ARGUMENTS do?")
+    model.script(say("Little."))
+    assert shell(example("switching", "sh", "/explain")) == "Little.\n"
+    assert model.requests[0].first == "What does this project do?"
