@@ -46,10 +46,11 @@ def listing_of(path: str, known: Listing | None = None) -> Listing:
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode):
         raise NotADirectoryError(path)
-    stamp = stamp_of(status)
-    for each in (known, _remembered.get(path)):
-        if each and stamp and each.stamp == stamp:
-            return each
+    if stamp := stamp_of(status):
+        if known and known.stamp == stamp:
+            return known
+        if (last := _remembered.get(path)) and last.stamp == stamp:
+            return last
     folders, files = list[str](), list[str]()
     with os.scandir(path) as entries:
         for entry in entries:

@@ -9,8 +9,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from treadle.workspace.git import GitError
 
@@ -49,19 +50,25 @@ def locked(path: Path, *, shared: bool = False, seconds: float = float("inf")) -
     Raises `LockHeld` after `seconds`, or once the holder is seen to be suspended.
     """
     # Git makes its own files readable to all, so the folders around them are private.
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(mode=0o700, exist_ok=True)
+    for folder in reversed([*takewhile(lambda each: not each.exists(), path.parents)]):
+        folder.mkdir(mode=0o700, exist_ok=True)
     with path.open("ab", buffering=0) as file:
         _wait(path, file.fileno(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX, seconds)
         # The file names its holder. A full disk must not stop whoever has come to free it.
         with suppress(OSError):
-            file.truncate(0)
-            file.write(b"" if shared else b"%d" % os.getpid())
+            _empty(file)
+            if not shared:
+                file.write(b"%d" % os.getpid())
         try:
             yield file.fileno()
         finally:
-            file.truncate(0)
+            _empty(file)
+
+
+def _empty(file: BinaryIO) -> None:
+    # Truncating writes to the disk's journal even when there is nothing to cut off.
+    if file.seek(0, os.SEEK_END):
+        file.truncate(0)
 
 
 @asynccontextmanager

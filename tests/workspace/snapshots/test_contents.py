@@ -164,6 +164,48 @@ def test_git_finds_the_changes_to_old_files_among_many(store, project, monkeypat
 
 
 @slow
+def test_a_few_private_files_among_many_are_watched_without_git(store, project, monkeypatch):
+    monkeypatch.setattr(incremental, "FEW_FILES", 2)
+    monkeypatch.setattr(incremental, "RACY_SECONDS", 0)
+    write(project, {".gitignore": "*.db\n", "a": "1", "b": "1", "old.db": "1"})
+    # With the last of these they are many too, and go to git.
+    for name in ("old.db", "second.db", "third.db", "old.db"):
+        write(project, {name: "1"})
+        time.sleep(2 * TICK_NS / 1e9)
+        was, before = everything(project), take(store)
+        assert take(store) == before
+        write(project, {"old.db": "22", "a": "22"})
+        assert list(undo(store, before)) == ["a", "old.db"]
+        assert everything(project) == was
+
+
+@slow
+@pytest.mark.parametrize("name", ["--refresh", ":(top)a", "\udcff"])
+def test_a_change_that_keeps_size_and_time_is_seen_under_any_name(store, project, name):
+    try:
+        (file := project / name).write_text("1")
+    except OSError:
+        pytest.skip("this file system refuses the name")
+    status, before = file.stat(), take(store)
+    file.write_text("2")
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert list(undo(store, before)) == [name] and file.read_text() == "1"
+
+
+def test_a_snapshot_that_breaks_off_leaves_no_change_marked_as_seen(store, project):
+    def interrupt(path):
+        raise KeyboardInterrupt
+
+    write(project, {"a": ""})
+    take(store)
+    write(project, {"b": ""})
+    time.sleep(2 * TICK_NS / 1e9)
+    with pytest.raises(KeyboardInterrupt):
+        take(store, interrupt)
+    assert recorded(store) == {"a", "b"}
+
+
+@slow
 def test_an_empty_folder_stays_and_one_that_the_run_made_goes(store, project):
     (project / "uploads").mkdir()
     was, before = everything(project), take(store)

@@ -18,7 +18,7 @@ from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import CHUNK_BYTES
 from treadle.workspace.git_state import disk, objects, scan
 from treadle.workspace.git_state.archive import FOLDER, Archive, File, Repository, archive_of
-from treadle.workspace.git_state.scan import Listing, Searched
+from treadle.workspace.git_state.scan import Listing
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import SnapshotStore, is_too_wide
 
@@ -55,7 +55,6 @@ class LastCapture(Struct):
     # A git folder stays here when it is gone, since nothing else may lead to it any more.
     seen: dict[str, FolderState] = {}
     present: list[str] = []
-    searched: Searched = {}
 
 
 def record(store: SnapshotStore, confined: bool) -> str:
@@ -108,7 +107,7 @@ def protected_paths(store: SnapshotStore) -> list[Path]:
         with archive.locked():
             paths = _guarded(record_locked(store))
     except OSError:
-        paths = _folders(store, scan.search(store.folder, store.home, {}))
+        paths = [*scan.own_folders(store.folder), *scan.search(store.folder, store.home)]
     return [Path(path) for path in paths]
 
 
@@ -128,17 +127,11 @@ def _decoded(content: bytes) -> LastCapture:
     return disk.from_json(content, LastCapture)
 
 
-def _folders(store: SnapshotStore, searched: Searched) -> list[str]:
-    nested = [f"{path}/.git" for path, (_, has_git, _) in searched.items() if has_git]
-    return [*scan.own_folders(store.folder), *nested]
-
-
 def _record(store: SnapshotStore, old: LastCapture, confined: bool, thorough: bool) -> LastCapture:
     archive = archive_of(store)
-    is_searched = not is_too_wide(store.folder)
-    searched = scan.search(store.folder, store.home, old.searched) if is_searched else {}
+    nested = [] if is_too_wide(store.folder) else scan.search(store.folder, store.home)
     trusted = {f: s.fanout for f, s in old.seen.items() if not thorough and _seems_whole(f, s)}
-    found = scan.scan([*old.seen, *_folders(store, searched)], trusted)
+    found = scan.scan([*old.seen, *scan.own_folders(store.folder), *nested], trusted)
     # A process that started before a pack was there can write to it, whatever later ones can.
     may_link = confined and not archive.cache.exists()
     seen = {folder: FolderState() for folder in old.seen}
@@ -152,9 +145,9 @@ def _record(store: SnapshotStore, old: LastCapture, confined: bool, thorough: bo
         seen[folder] = copier.seen
     present = sorted(found)
     if (seen, present) == (old.seen, old.present) and (not seen or archive.touch(old.id)):
-        return LastCapture(old.id, confined, seen, present, searched)
+        return LastCapture(old.id, confined, seen, present)
     state = {folder: _repository(seen[folder]) for folder in present}
-    return LastCapture(archive.save(state), confined, seen, present, searched)
+    return LastCapture(archive.save(state), confined, seen, present)
 
 
 def is_sampled(seen: FolderState) -> bool:

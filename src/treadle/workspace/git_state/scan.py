@@ -11,14 +11,14 @@ from msgspec import Struct
 from treadle.util.files import list_folder
 from treadle.util.git_folders import git_folder, is_repository
 from treadle.workspace.disposable import BYTECODE, CACHE_TAG, NOT_SOURCE, VENV_MARKER
-from treadle.workspace.folder_scan import stamp_of
+from treadle.workspace.folder_scan import listing_of, names_in, stamp_of
 from treadle.workspace.git import checkout_of
 from treadle.workspace.git_state import disk
 from treadle.workspace.git_state.disk import NEEDED_FOLDERS
 
 # A repository in one of these is an installed dependency, or a cache.
 NOT_SEARCHED = NOT_SOURCE | {BYTECODE}
-MARKS_OF_A_CACHE = frozenset({VENV_MARKER, CACHE_TAG})
+MARKS_OF_A_CACHE = (f"/{VENV_MARKER}/", f"/{CACHE_TAG}/")
 FANOUT = re.compile(r"objects/[0-9a-f]{2}/")
 OBJECT_FOLDER = re.compile(rf"{FANOUT.pattern}|objects/pack/|lfs/objects/\w\w/\w\w/")
 OBJECT = re.compile(r"[0-9a-f]{38,64}|[^.].*\.(pack|idx|mtimes|promisor)")
@@ -31,8 +31,6 @@ SCRATCH = re.compile(
 SUBMODULE = re.compile(r"(worktrees/[^/]+/)?modules/.+")
 
 Listing = dict[str, os.stat_result]
-# For each folder: its stamp, whether it has a `.git`, and the folders in it.
-Searched = dict[str, tuple[str, bool, list[str]]]
 
 
 class Scanned(Struct):
@@ -43,28 +41,24 @@ class Scanned(Struct):
     unchanged: set[str] = set()
 
 
-def search(folder: Path, home: Path, earlier: Searched) -> Searched:
-    """Looks for repositories in the workspace. It lists only the folders that have changed."""
-    searched: Searched = {}
-    waiting, closed = [str(folder)], str(home)
+def search(folder: Path, home: Path) -> list[str]:
+    """Finds each `.git` in the workspace. It lists only the folders that have changed."""
+    found, top, closed = [], str(folder), str(home)
+    waiting = [top]
     while waiting:
-        path = waiting.pop()
+        if (path := waiting.pop()) == closed:
+            continue
         try:
-            status = os.lstat(path)
+            listing = listing_of(path)
         except OSError:
             continue
-        if path == closed or not stat.S_ISDIR(status.st_mode):
-            continue
-        mark, known = stamp_of(status), earlier.get(path)
-        if not (mark and known and known[0] == mark):
-            found = list_folder(path)
-            names = {each.name for each in found}
-            inner = [each.name for each in found if each.is_dir(follow_symlinks=False)]
-            is_cache = bool(searched) and not MARKS_OF_A_CACHE.isdisjoint(names)
-            known = mark, ".git" in names, [] if is_cache else sorted({*inner} - NOT_SEARCHED)
-        searched[path] = known
-        waiting += [f"{path}/{name}" for name in known[2]]
-    return searched
+        names = f"/{listing.folders}/{listing.files}/"
+        if "/.git/" in names:
+            found.append(f"{path}/.git")
+        if listing.folders and (path == top or not any(mark in names for mark in MARKS_OF_A_CACHE)):
+            inner = names_in(listing.folders)
+            waiting += [f"{path}/{name}" for name in inner if name not in NOT_SEARCHED]
+    return found
 
 
 def own_folders(workspace: Path) -> list[str]:

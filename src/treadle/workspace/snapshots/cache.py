@@ -7,15 +7,18 @@ holder is suspended, takes another, so no run waits for another.
 import json
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from treadle.workspace.folder_scan import Listing
 from treadle.workspace.git import Git
-from treadle.workspace.locks import LockHeld, locked
+from treadle.workspace.locks import LockHeld, locked, raise_if_cancelled
 from treadle.workspace.snapshots.store import Metadata, SnapshotStore
 
 PATIENCE_SECONDS = 2.0
@@ -27,6 +30,10 @@ PACK_FROM_FILES = 500
 SPLITTING = {"core.splitIndex": "true", "splitIndex.sharedIndexExpire": "10.minutes.ago"}
 # The time to write one pack grows with the square of its files.
 FILES_PER_PACK = 5000
+# So many paths fit on any command line.
+MAX_PATHS_AS_ARGUMENTS = 25
+
+S = TypeVar("S", bound=Struct)
 
 
 class LastSeen(Struct):
@@ -62,10 +69,20 @@ class StoreIndex:
         if paths and self.path.exists():
             self._update(paths, "--force-remove")
 
-    def add(self, paths: Collection[str]) -> None:
+    def add(self, paths: Collection[str], *, without: Collection[str] = ()) -> None:
+        """Adds files, once the entries of `without` are taken out."""
+        first = list[str]()
+        if paths and 0 < len(without) <= MAX_PATHS_AS_ARGUMENTS:
+            # Git obeys its arguments in order, so one run does both. With "./", none is an option.
+            first = ["--force-remove", *(f"./{path}" for path in without), "--no-force-remove"]
+        else:
+            self.remove(without)
         ordered = sorted(paths)
         for start in range(0, len(ordered), FILES_PER_PACK):
-            self._update(ordered[start : start + FILES_PER_PACK], "--add", "--remove", "--replace")
+            raise_if_cancelled()
+            batch = ordered[start : start + FILES_PER_PACK]
+            self._update(batch, *first, "--add", "--remove", "--replace")
+            first = []
 
     def _update(self, paths: Collection[str], *options: str) -> None:
         # Git would take the shared part of any other index for one that is no longer used.
@@ -85,40 +102,54 @@ class SnapshotCache:
         git = replace(store.git_in(store.top), locks=locks)
         self.public = StoreIndex(git, store.path / f"index{suffix}")
         self.private = StoreIndex(git, store.path / f"index-private{suffix}")
-        self._path, self._text = store.path / f"seen{suffix}", ""
+        self._path, self._stored = store.path / f"seen{suffix}", LastSeen()
         for index in (self.public, self.private):
             # Whoever made this held our lock too, and so is dead.
             Path(f"{index.path}.lock").unlink(missing_ok=True)
 
     def read(self) -> LastSeen:
         with suppress(FileNotFoundError, ValueError, TypeError):
-            self._text = self._path.read_text()
-            seen = LastSeen(**(fields := json.loads(self._text)))
-            seen.facts = Metadata(**fields["facts"])
-            seen.folders = {path: Listing(*each) for path, each in seen.folders.items()}
-            seen.ignored, seen.hidden = set(seen.ignored), set(seen.hidden)
-            if seen.our_indexes == self._stamps():
-                return seen
+            self._stored = _decoded(self._path.read_bytes())
+            if self._stored.our_indexes == self._stamps():
+                return _copied(self._stored)
         self.forget()
         return LastSeen()
 
     def write(self, seen: LastSeen) -> None:
         seen.our_indexes = self._stamps()
-        plain = {"facts": asdict(seen.facts), "ignored": sorted(seen.ignored)}
-        text = json.dumps(asdict(seen) | plain | {"hidden": sorted(seen.hidden)})
-        if text != self._text:
+        if seen != self._stored:
+            plain = {"facts": asdict(seen.facts), "ignored": sorted(seen.ignored)}
+            text = json.dumps(asdict(seen) | plain | {"hidden": sorted(seen.hidden)})
             # Half of it is no JSON, and so counts as none.
             self._path.unlink(missing_ok=True)
             self._path.write_text(text)
 
     def forget(self) -> None:
-        self._text = ""
+        self._stored = LastSeen()
         for path in (self._path, self.public.path, self.private.path):
             path.unlink(missing_ok=True)
 
     def _stamps(self) -> list[int]:
         found = [each.path.stat() for each in (self.public, self.private) if each.path.exists()]
         return [each for s in found for each in (s.st_ino, s.st_size, s.st_mtime_ns)]
+
+
+@lru_cache(maxsize=4)
+def _decoded(content: bytes) -> LastSeen:
+    """Decodes a `LastSeen`. It is shared, so change only a copy."""
+    seen = LastSeen(**(fields := json.loads(content)))
+    seen.facts = Metadata(**fields["facts"])
+    seen.folders = {path: Listing(*each) for path, each in seen.folders.items()}
+    seen.ignored, seen.hidden = set(seen.ignored), set(seen.hidden)
+    return seen
+
+
+def _copied(struct: S) -> S:
+    """Copies a struct with its lists and tables. What those hold cannot change."""
+    fields = asdict(struct).items()
+    return replace(
+        struct, **{k: _copied(v) if isinstance(v, Struct) else copy(v) for k, v in fields}
+    )
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def take(
 
 
 def is_too_wide(folder: Path) -> bool:
-    return folder in (Path.home().resolve(), Path("/"))
+    return str(folder) in (os.path.realpath(os.path.expanduser("~")), "/")
 
 
 def _note_uncopied(store: SnapshotStore, meta: Metadata) -> None:

@@ -1,6 +1,5 @@
 """Takes a snapshot by bringing the cache of the last one up to date with the folder."""
 
-import math
 import os
 import stat
 import time
@@ -8,13 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 
 from treadle.workspace import disposable
 from treadle.workspace.folder_scan import Listing, files_only_in, listing_of, names_in, stamp_of
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import large_files, limits
-from treadle.workspace.snapshots.cache import SnapshotCache
+from treadle.workspace.snapshots.cache import SnapshotCache, StoreIndex
 from treadle.workspace.snapshots.store import (
     FOLDER,
     LargeEntry,
@@ -29,7 +29,7 @@ from treadle.workspace.snapshots.users_index import UsersIndex
 # Git may compare whole seconds, so it can miss a second change this soon after the first.
 RACY_SECONDS = 1.1
 # Looking at this many files costs less than starting git to do so.
-FEW_FILES = 300
+FEW_FILES = 1000
 
 PathFilter = Callable[[str], bool]
 Statuses = dict[str, os.stat_result]
@@ -51,15 +51,15 @@ class IncrementalSnapshot:
         self._root = os.path.join(store.folder, "").removeprefix(self._top)
         self._is_first, self._began = not self._meta.tree, time.time()
         self._excess = set[str]()
+        self._file_count = _count_files(self._seen.folders)
 
     def take(self) -> Metadata:
-        seen, public, private = self._seen, self._cache.public, self._cache.private
+        seen = self._seen
         was, resort = seen.folders, self._rules_changed()
         was_private = seen.ignored | seen.hidden
-        with ThreadPoolExecutor(3) as pool:
-            seeding = pool.submit(self._seed)
-            needs_git = not self._is_first and len(seen.watched) != self._file_count()
-            asked = [pool.submit(each.stale) for each in (public, private) if needs_git]
+        with ThreadPoolExecutor(2) as pool:
+            seeding = pool.submit(copy_context().run, self._seed) if self._is_first else None
+            asked = [pool.submit(each.stale) for each in self._left_to_git(was_private)]
             self._walk(resort)
             doubted = self._doubted()
             stale = {path for each in asked for path in each.result()}
@@ -77,24 +77,30 @@ class IncrementalSnapshot:
             gone |= {path for path in changed if path not in found}
             self._forget(gone, found)
             self._note_modes(found)
-            seeded = self._trusted(found, *seeding.result())
+            seeded = self._trusted(found, *seeding.result()) if seeding else set()
         # Git reads a file again only if it sees a change, or has no entry for it.
         self._record(found, seeded, gone | moved | (doubted - stale), was_private)
         self._note_folders(was)
         self._cache.write(seen)
         return self._meta
 
-    def _file_count(self) -> int:
-        listed = (f"/{each.files}/" for each in self._seen.folders.values() if each.files)
-        return sum(names.count("/") - 1 - ("/.git/" in names) for names in listed)
+    def _left_to_git(self, private: set[str]) -> list[StoreIndex]:
+        """Picks the indexes that may have a file which we do not watch."""
+        watched, cache = self._seen.watched, self._cache
+        if self._is_first or len(watched) == self._file_count:
+            return []
+        return [cache.public] if watched.keys() >= private else [cache.public, cache.private]
 
-    def _watched_since(self) -> float:
-        """Returns the time after which a changed file is watched by us, and not left to git."""
-        return -math.inf if self._file_count() <= FEW_FILES else self._began - RACY_SECONDS
+    def _to_watch(self, files: Statuses) -> Collection[str]:
+        """Picks the files that we watch ourselves: where they are few all, and else the recent."""
+        seen, recent = self._seen, self._began - RACY_SECONDS
+        if not files or self._file_count <= FEW_FILES:
+            return files
+        has_few_private = len(seen.ignored) + len(seen.hidden) <= FEW_FILES
+        private = seen.ignored | seen.hidden if has_few_private else ()
+        return {path for path, s in files.items() if s.st_ctime > recent or path in private}
 
     def _seed(self) -> tuple[dict[str, int], int]:
-        if not self._is_first:
-            return {}, 0
         return self._theirs.seed(self._cache.public.path, self._cache.public.stale)
 
     def _trusted(self, found: Statuses, sizes: dict[str, int], written: int) -> set[str]:
@@ -162,10 +168,12 @@ class IncrementalSnapshot:
                 folders[folder] = self._only_tracked(folder, listing)
             inner = (f"{folder}{name}/" for name in names_in(listing.folders) if name != ".git")
             pending += [path for path in inner if path != home]
-        seen.folders = folders
+        if folders != known:
+            seen.folders, self._file_count = folders, _count_files(folders)
 
     def _differences(self, was: dict[str, Listing]) -> tuple[list[str], set[str]]:
-        now = self._seen.folders
+        if (now := self._seen.folders) is was:
+            return [], set()
         return files_only_in(now, was), set(files_only_in(was, now))
 
     def _statuses(self, paths: Iterable[str]) -> Statuses:
@@ -185,21 +193,22 @@ class IncrementalSnapshot:
     def _doubted(self) -> set[str]:
         """Finds the watched files that may have changed, and leaves the settled ones to git."""
         seen, meta, doubted = self._seen, self._meta, set(self._seen.watched)
-        recent = self._watched_since()
-        for path, status in self._statuses(seen.watched).items():
-            is_quiet = status.st_ctime < self._began - limits.QUIET_SECONDS
-            if is_quiet and meta.skipped.get(path) == limits.TOO_BUSY:
+        statuses, quiet = self._statuses(seen.watched), self._began - limits.QUIET_SECONDS
+        still_watched = self._to_watch(statuses)
+        for path, status in statuses.items():
+            if meta.skipped.get(path) == limits.TOO_BUSY and status.st_ctime < quiet:
                 seen.spent.pop(path, None)
             elif seen.watched[path] and seen.watched[path] == stamp_of(status):
                 doubted.remove(path)
-                is_in_git = path not in meta.large and path not in meta.skipped
-                if is_in_git and status.st_ctime < recent:
+                if not (path in still_watched or path in meta.large or path in meta.skipped):
                     del seen.watched[path]
         return doubted
 
     def _shed(self, found: Statuses, was: dict[str, Listing]) -> None:
         """Drops the heaviest folders from the new files until they fit, and marks heavy files."""
         seen = self._seen
+        if not found:
+            return
         room = max(large_files.free_bytes(self._store), limits.MAX_FILE_BYTES)
         allowed = min(limits.MAX_BYTES, room)
         if len(found) <= limits.MAX_FILES and sum(s.st_size for s in found.values()) <= allowed:
@@ -224,6 +233,7 @@ class IncrementalSnapshot:
             del found[path]
         for path in [path for path in seen.folders if path.startswith(heavy)]:
             seen.folders[path] = self._only_tracked(path, seen.folders[path])
+        self._file_count = _count_files(seen.folders)
 
     def _only_tracked(self, folder: str, listing: Listing) -> Listing:
         names = names_in(listing.files) if folder in self._seen.tracked_folders else ()
@@ -262,8 +272,7 @@ class IncrementalSnapshot:
     ) -> None:
         seen, meta, cache = self._seen, self._meta, self._cache
         sides: dict[bool, list[str]] = {False: [], True: []}
-        recent = self._watched_since()
-        seen.watched |= {path: stamp_of(s) for path, s in found.items() if s.st_ctime > recent}
+        seen.watched |= {path: stamp_of(found[path]) for path in self._to_watch(found)}
         for path in sorted(found.keys() - seeded, key=lambda path: found[path].st_size):
             raise_if_cancelled()
             status, private = found[path], path in seen.ignored or path in seen.hidden
@@ -277,10 +286,8 @@ class IncrementalSnapshot:
                 continue
             seen.watched[path] = stamp
             outdated.add(path)
-        cache.public.remove(outdated - was_private)
-        cache.public.add(sides[False])
-        cache.private.remove(outdated & was_private)
-        cache.private.add(sides[True])
+        cache.public.add(sides[False], without=outdated - was_private)
+        cache.private.add(sides[True], without=outdated & was_private)
         if cache.public.changed or self._is_first:
             meta.tree = cache.public.tree()
         if cache.private.changed:
@@ -355,6 +362,12 @@ def record_large_file(
             meta.large[path] = LargeEntry(kind_of(status), large_files.fingerprint(full), private)
             meta.skipped[path] = refusal or limits.NO_SPACE
     return True
+
+
+def _count_files(folders: dict[str, Listing]) -> int:
+    listed = [f"/{each.files}/" for each in folders.values() if each.files]
+    names = "".join(listed)
+    return names.count("/") - len(listed) - names.count("/.git/")
 
 
 def _looks_disposable(folder: str, listing: Listing) -> bool:
