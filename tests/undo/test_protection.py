@@ -1,5 +1,6 @@
 """What has no copy is out of a run's reach, in the default mode and with real commands."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -9,11 +10,12 @@ import pytest
 
 from tests.runtime.test_sandboxing import pytestmark as needs_sandbox
 from tests.runtime.test_sandboxing import scripted
+from tests.undo.support import Held, eventually
 from tests.workspace.support import commit, write
 from treadle.testing import call, say
 from treadle.undo import operations
 from treadle.undo.intervals import UndoRequest
-from treadle.workspace.snapshots import limits
+from treadle.workspace.snapshots import limits, users_index
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
 HUGE = 2_000_000_000
@@ -94,3 +96,18 @@ async def test_a_run_goes_on_beside_one_that_is_suspended_in_a_snapshot(run, mod
         finally:
             other.kill()
     assert (project / "made").exists()
+
+
+async def test_a_large_checkout_is_copied_while_the_model_works_and_undo_keeps_later_edits(
+    run, runner, model, home, project, monkeypatch
+):
+    monkeypatch.setattr(users_index, "LARGE_INDEX_BYTES", 0)
+    commit(project, {"a": "1", "b": "1"})
+    model.script(held := Held(scripted("rm a b")), say("done"))
+    running = asyncio.ensure_future(run(mode="auto"))
+    await eventually(lambda: any(home.glob("snapshots/*/history/guarded")))
+    write(project, {"b": "the user's"})
+    held.release()
+    assert (await running).status == "completed" and not (project / "b").exists()
+    await operations.undo(runner._runtime, "s", UndoRequest())
+    assert [(project / name).read_text() for name in "ab"] == ["1", "the user's"]

@@ -40,6 +40,12 @@ def is_running(job_client: JobClient, key: str) -> bool:
     return bool(state and not state.gone and (not state.exit or state.exit.leftovers))
 
 
+def may_have_changed(watch: WorkspaceWatch, now: Point) -> bool:
+    """Whether anything of the run was at work since the watch's point, and `now` may differ."""
+    is_unchanged = now.files and (now.files, now.git) == (watch.point.files, watch.point.git)
+    return bool(watch.effects or watch.jobs) and not is_unchanged
+
+
 def interval_until(
     store: SnapshotStore, job_client: JobClient, watch: WorkspaceWatch, now: Point, *, watched: bool
 ) -> Interval | None:
@@ -47,10 +53,9 @@ def interval_until(
 
     `now` must be the files as they are.
     """
-    keys = [*watch.effects.values(), *watch.jobs]
-    is_unchanged = now.files and (now.files, now.git) == (watch.point.files, watch.point.git)
-    if not keys or is_unchanged:
+    if not may_have_changed(watch, now):
         return None
+    keys = [*watch.effects.values(), *watch.jobs]
     if watch.effects and watched:
         return Interval(watch.point, now, prepares=watch.prepares)
     end = max(ended_at(job_client, key) for key in keys)

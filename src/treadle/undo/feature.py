@@ -13,6 +13,9 @@ from treadle.undo.protection import LargeFiles
 from treadle.undo.recorder import Recorder, effect_name, take
 from treadle.workspace import snapshots
 
+# Long enough for the request to have left. A reply that comes sooner would gain nothing.
+WARM_UP_AFTER_SECONDS = 0.1
+
 
 async def tree_hash(session: Session) -> str:
     """Returns the id of the workspace's tree as it is now. May raise `GitError` or `OSError`."""
@@ -50,6 +53,7 @@ class UndoFeature(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._own = Recorder(session)
+        self._warm_up: asyncio.Task[None] | None = None
 
     @property
     def recorder(self) -> Recorder:
@@ -85,6 +89,19 @@ class UndoFeature(Feature):
     def observe(self, record: ev.Record) -> None:
         if isinstance(record.event, ev.Parked):
             self.recorder.parked(self.session)
+        elif isinstance(record.event, ev.ContextStarted) and not self._warm_up:
+            # The first request follows this event.
+            self._warm_up = asyncio.create_task(self._warm_up_while_the_model_works())
+
+    async def _warm_up_while_the_model_works(self) -> None:
+        await asyncio.sleep(WARM_UP_AFTER_SECONDS)
+        if self.records and self.recorder is self._own:
+            await self._own.warm_up()
 
     async def at_ending(self, status: ev.Ending) -> None:
+        await self.close()
         await self._own.finish()
+
+    async def close(self) -> None:
+        if self._warm_up:
+            self._warm_up.cancel()

@@ -7,12 +7,13 @@ import asyncio
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from msgspec.structs import replace
 
+from treadle.core.errors import ToolError
 from treadle.core.events import Event
 from treadle.core.grant import FileChange
 from treadle.core.live import Notice
@@ -37,7 +38,14 @@ async def take(
     session: Session, store: SnapshotStore, only: Iterable[str] | None = None
 ) -> Snapshot:
     """Takes a snapshot of the files as they are now. May raise `GitError` or `OSError`."""
-    work = partial(
+    with _notice_if_slow(session):
+        return await interruptible(_taking(session, store, only))
+
+
+def _taking(
+    session: Session, store: SnapshotStore, only: Iterable[str] | None = None
+) -> Callable[[], Snapshot]:
+    return partial(
         snapshots.take,
         store,
         policy_for(session).denied_path_filter(),
@@ -45,10 +53,14 @@ async def take(
         left_out=_own_output(),
         only=only,
     )
+
+
+@contextmanager
+def _notice_if_slow(session: Session) -> Iterator[None]:
     slow = Notice("taking a snapshot of the files, for undo")
     timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, session.show, slow)
     try:
-        return await interruptible(work)
+        yield
     finally:
         timer.cancel()
 
@@ -79,6 +91,7 @@ class Recorder:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._lock = asyncio.Lock()
+        self._warming = asyncio.Lock()
         self._resumed = False
         self._warned: set[str] = set()
         # False once the run has waited for a person, or had no runner, since the latest point.
@@ -89,6 +102,29 @@ class Recorder:
         names = watch.effects if (watch := self._watch) else ()
         if any(name.startswith(effect_name(session, "")) for name in names):
             self._watched = False
+
+    async def warm_up(self) -> None:
+        """Fills the store of a large checkout, so that the first effect finds little to copy.
+
+        It records nothing in the log. The effect takes its own snapshot, and reports any failure.
+        """
+        from treadle.workspace.snapshots.users_index import is_in_large_checkout
+
+        session = self._session
+        has_begun = self._span or self._lock.locked()
+        if (
+            has_begun
+            or missing_workspace.fault_of(session)
+            or not is_in_large_checkout(session.cwd)
+        ):
+            return
+        async with self._warming:
+            with suppress(GitError, OSError, ToolError):
+                store = await self._find_store()
+                await interruptible(_taking(session, store))
+                # Without a sandbox every pack is copied, which is too much for what may not come.
+                if await confinement.applies(session):
+                    await interruptible(partial(git_state.record, store, True))
 
     async def resume(self) -> None:
         """Accounts for the time in which no runner held the session."""
@@ -181,11 +217,13 @@ class Recorder:
         await self._session.commit(*events, WATCH.event(watch))
 
     async def _start_span(self) -> Point | None:
-        session, began = self._session, time.time()
-        home = session.runtime.home
+        session = self._session
+        with _notice_if_slow(session):
+            async with self._warming:
+                began = time.time()
         span = Span(session.state.run.number, has_intervals=True)
         try:
-            store = await interruptible(partial(snapshots.store_for, home, session.cwd))
+            store = await self._find_store()
             files = await take(session, store)
         except (GitError, OSError) as error:
             said = f"no snapshot, so undo cannot restore files: {error}"
@@ -200,6 +238,10 @@ class Recorder:
             watch = WorkspaceWatch(point)
         await self._commit(watch, SPAN.event(span))
         return point
+
+    async def _find_store(self) -> SnapshotStore:
+        where = self._session.runtime.home, self._session.cwd
+        return await interruptible(partial(snapshots.store_for, *where))
 
     async def _end_whole_run_span(self) -> None:
         """Ends the span of a run that began without intervals, and begins one that has them."""
@@ -247,9 +289,11 @@ class Recorder:
         """Moves the watch to a new point. Returns it, with the interval that this ends."""
         jobs, job_client = self._running(watch.jobs), self._session.runtime.job_client
         now = now or await self._point(store)
-        interval = await asyncio.to_thread(
-            evidence.interval_until, store, job_client, watch, now, watched=self._watched
-        )
+        interval = None
+        if evidence.may_have_changed(watch, now):
+            interval = await asyncio.to_thread(
+                evidence.interval_until, store, job_client, watch, now, watched=self._watched
+            )
         self._watched = not (watch.effects and self._session.state.run.parked)
         return replace(watch, point=now, jobs=jobs), [INTERVAL.event(interval)] if interval else []
 
@@ -262,9 +306,9 @@ class Recorder:
         began = time.time()
         if only is not None:
             return Point(began, await self._files(store, only))
-        parts = self._files(store), self._git_state(store), self._position()
-        files, git, position = await asyncio.gather(*parts)
-        return Point(began, files, git, *position)
+        # In turn: two threads that make many short system calls mostly wait for each other.
+        files, git = await self._files(store), await self._git_state(store)
+        return Point(began, files, git, *await self._position())
 
     async def _position(self) -> tuple[str, str]:
         """Returns `Point.commit` and `Point.head`."""

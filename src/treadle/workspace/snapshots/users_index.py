@@ -9,17 +9,33 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from treadle.util.files import digest, write_whole
+from treadle.util.files import digest, replacing
 from treadle.util.git_folders import gitdir_target
-from treadle.workspace.git import Git, GitError
+from treadle.workspace.git import Git, GitError, checkout_of
+from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots.store import SnapshotStore, folders_above
 
 # Up to this, copying the packs whole is quicker than picking objects out of them.
 MAX_COPIED_PACK_BYTES = 64_000_000
 # With fewer, hashing the files is as quick.
 SEED_FROM_FILES = 200
+# Between two packs the work can be interrupted.
+OBJECTS_PER_PACK = 5000
+# An index of some 2,500 files. Below this, nobody notices a first snapshot.
+LARGE_INDEX_BYTES = 250_000
 # Git's other conversions, of line ends and of $Id$, show in the size.
 UNFILTERED = "attr:!filter !working-tree-encoding"
+
+
+def is_in_large_checkout(folder: Path) -> bool:
+    with suppress(OSError):
+        if top := checkout_of(folder):
+            return (_own_git_folder(top) / "index").stat().st_size >= LARGE_INDEX_BYTES
+    return False
+
+
+def _own_git_folder(top: Path) -> Path:
+    return gitdir_target(top / ".git") or top / ".git"
 
 
 class UsersIndex:
@@ -28,7 +44,7 @@ class UsersIndex:
     def __init__(self, store: SnapshotStore) -> None:
         self._store = store
         self._git = Git(store.top, {"GIT_CEILING_DIRECTORIES": str(store.top.parent)})
-        own = gitdir_target(store.top / ".git") or store.top / ".git"
+        own = _own_git_folder(store.top)
         self.path = own / "index"
         # A worktree has an index of its own, and shares the rest.
         self._shared = own.parents[1] if own.parent.name == "worktrees" else own
@@ -125,14 +141,20 @@ class UsersIndex:
         if sum(each.stat().st_size for each in packs) <= MAX_COPIED_PACK_BYTES:
             for file in (each for pack in packs for each in (pack, pack.with_suffix(".idx"))):
                 if not (copy := self._store.path / "objects/pack" / file.name).exists():
-                    write_whole(copy, file.read_bytes())
+                    copy.parent.mkdir(exist_ok=True)
+                    with file.open("rb") as original, replacing(copy) as draft:
+                        shutil.copyfileobj(original, draft)
 
     def _pack(self, ids: Iterable[str]) -> bool:
-        asked = "".join(f"{id}\n" for id in ids).encode()
+        asked = [f"{id}\n" for id in dict.fromkeys(ids)]
         # A partial clone would go to its remote for what it lacks.
         if not asked or any(self._shared.glob("objects/pack/*.promisor")):
             return False
         # Git makes the pack among the objects that it writes to, which must not be the user's.
         ours = self._store.git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=f"{self._shared}/objects")
         packing = ("pack-objects", "-q", "--window=0", "--compression=1", "objects/pack/pack")
-        return not ours.run(*packing, input=asked, ok=(0, 128)).returncode
+        for start in range(0, len(asked), OBJECTS_PER_PACK):
+            raise_if_cancelled()
+            batch = "".join(asked[start : start + OBJECTS_PER_PACK]).encode()
+            ours.run(*packing, input=batch, ok=(0, 128))
+        return True
