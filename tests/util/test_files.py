@@ -1,8 +1,11 @@
+import os
 import stat
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from treadle.util.files import remove_trees, replace_file, replacing
+from treadle.util.files import Resolver, remove_trees, replace_file, replacing
 
 
 def mode_of(path):
@@ -53,3 +56,21 @@ def test_a_read_only_tree_goes_and_what_it_links_to_is_untouched(project):
     remove_trees(project / "tree", project / "absent")
     assert [*project.iterdir()] == [kept]
     assert (mode_of(kept), mode_of(shared)) == (0o555, 0o444)
+
+
+def test_paths_resolved_together_are_what_each_is_alone(tmp_path):
+    (tmp_path / "a/a").mkdir(parents=True)
+    (tmp_path / "file").touch()
+    links = {"in": "a/a", "a/up": "..", "a/a/top": "/", "loop": "loop", "lost": "gone/a"}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    names = st.sampled_from(["a", "file", "in", "up", "top", "loop", "lost", "gone", "..", ".", ""])
+    paths = st.lists(names, max_size=5).map(lambda parts: "/".join([str(tmp_path), *parts]))
+
+    @given(st.lists(paths, max_size=5))
+    def check(paths):
+        alone = dict.fromkeys(map(os.path.realpath, paths))
+        assert [*map(str, Resolver().all(paths))] == [*alone]
+
+    check()
+    assert str(Resolver().one("/gone" * 5000)) == "/gone" * 5000

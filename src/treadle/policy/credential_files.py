@@ -5,7 +5,9 @@ closed whole, unless other programs or the user's skills live in it.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 # Both where the variable points and the usual paths: a tool may not know the variable.
@@ -136,19 +138,36 @@ def with_paths_of(env: Mapping[str, str], other: Mapping[str, str]) -> dict[str,
     return {**env, **{name: env[name] + os.pathsep + other[name] for name in moved}}
 
 
-def expanded(paths: str, env: Mapping[str, str]) -> Iterator[str]:
-    """Yields the real names of the table's paths. They are not resolved, and need not exist."""
-    home = env.get("HOME") or os.path.expanduser("~")
+def expanded(paths: str, env: Mapping[str, str]) -> Sequence[str]:
+    """Lists the real names of the table's paths. They are not resolved, and need not exist."""
+    variables = tuple((name, env[name]) for name in _variables_in(paths) if name in env)
+    return _expanded(paths, variables, os.path.expanduser("~"))
+
+
+@cache
+def _variables_in(paths: str) -> list[str]:
+    """Names the variables that the paths depend on."""
+    names = re.findall(r"\$(\w+)", paths)
+    inner = (each for name in names if name in FOLDERS for each in _variables_in(FOLDERS[name]))
+    return sorted({"HOME", *names, *inner})
+
+
+@lru_cache(256)
+def _expanded(paths: str, variables: tuple[tuple[str, str], ...], own_home: str) -> Sequence[str]:
+    """It is cached since each command asks for every path of the table."""
+    env, found = dict(variables), list[str]()
+    home = env.get("HOME") or own_home
     for path in paths.split():
         first, slash, rest = path.replace("%20", " ").partition("/")
         starts: Iterable[str]
         if first == "~":
             # They differ where a program gives its runs an environment of their own.
-            starts = dict.fromkeys([home, os.path.expanduser("~")])
+            starts = dict.fromkeys([home, own_home])
         elif first[1:] in FOLDERS:
-            starts = expanded(FOLDERS[first[1:]], env)
+            starts = _expanded(FOLDERS[first[1:]], variables, own_home)
         else:
             # KUBECONFIG is a list, and a service manager leaves `~` as it is.
             values = filter(None, env.get(first[1:], "").split(os.pathsep))
             starts = (home + each[1:] if each.startswith("~/") else each for each in values)
-        yield from (start.rstrip("/") + slash + rest for start in starts)
+        found += (start.rstrip("/") + slash + rest for start in starts)
+    return tuple(found)

@@ -25,7 +25,7 @@ from treadle.sandbox.network import connect, networked, offline
 from treadle.settings.project import CLAUDE_CONTROLS, PROJECT_FOLDER, claude_home, project_root
 from treadle.store.sessions import CHILD_MARK, EVAL, REVIEW
 from treadle.util import git_folders
-from treadle.util.files import digest, under
+from treadle.util.files import Resolver, digest, under
 
 if TYPE_CHECKING:
     from treadle.workspace.worktrees.worktree import Worktree
@@ -147,7 +147,7 @@ def share_temp(session: Session) -> Path:
     root, launch = project_root(cwd), Launch(("sh",), cwd, session.command_env())
     kept = [own.temp, root, session.project, *_listed(session, ())]
     kept += [*filter(None, [git_folders.git_folder(root)]), *_installations(launch, cwd)]
-    temp_folders.keep(own.temp, (*_resolved(kept), *kept))
+    temp_folders.keep(own.temp, (*Resolver().all(kept), *kept))
     return own.temp
 
 
@@ -174,8 +174,10 @@ def _worktree_for(session: Session, folder: Path) -> "Worktree | None":
     """The worktree that a command in `folder` may commit in."""
     from treadle.workspace.worktrees.worktree import Worktree
 
-    home = session.runtime.home
-    return Worktree.around(home, folder.resolve()) or Worktree.around(home, session.cwd.resolve())
+    around = (
+        Worktree.around(session.runtime.home, at) for at in Resolver().all([folder, session.cwd])
+    )
+    return next(filter(None, around), None)
 
 
 def _restricted(
@@ -195,18 +197,20 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
     from treadle.workspace.worktrees.worktree import Worktree
 
-    home, cwd, folder = session.runtime.home, session.cwd.resolve(), Path(launch.cwd)
+    resolve = Resolver()
+    home, cwd, folder = session.runtime.home, resolve.one(session.cwd), Path(launch.cwd)
     # The two differ for a check in another checkout, such as a worker's.
     root, own_root = project_root(cwd), project_root(folder)
+    tops = dict.fromkeys([root, own_root])
     git = [each for each in [git_folders.git_folder(root)] if each]
     unreadable, unwritable = paths.denied(rules_for(session), cwd)
     if own_root != root:
-        unreadable += paths.denied(rules_for(session), folder.resolve())[0]
+        unreadable += paths.denied(rules_for(session), resolve.one(folder))[0]
     worktree = Worktree.around(home, own_root)
     copy = (worktree and worktree.copy) or WorkingCopy()
     # So that whatever still leads to the user's code fails, and never passes in its place.
-    checkouts = _resolved(copy.checkouts)
-    hidden = (*_resolved([home, *unreadable]), *checkouts)
+    checkouts = resolve.all(copy.checkouts)
+    hidden = (*resolve.all([home, *unreadable]), *checkouts)
     # To git a hidden checkout looks emptied, and `git commit -a` there would commit that.
     hidden += tuple(each / "index" for each in git if each.parent in checkouts)
     environments = [worktree.folder / ENVIRONMENTS] if worktree else []
@@ -225,21 +229,21 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
         # An evaluation only sets up its copies.
         is_hidden |= session.row.kind == EVAL
         writable += [*([] if is_hidden else [cwd]), *_listed(session, hidden), *own_git]
-    if under(folder.resolve(), _resolved(writable)):
+    if under(resolve.one(folder), resolve.all(writable)):
         writable += environments
 
     protected = [Path(path) for path in unwritable]
-    folders = [each for each in (root, cwd, own_root, folder) if each not in checkouts]
+    folders = dict.fromkeys(each for each in (root, cwd, own_root, folder) if each not in checkouts)
     protected += [each / name for each in folders for name in PROJECT_CONTROLS]
     # A link could be replaced, unless its folder is protected too.
     protected += [at.parent for at in protected if at.parent.name == ".claude" and at.is_symlink()]
     protected.append(claude_home() / "settings.json")
-    protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
+    protected += [top / ".git" for top in tops if (top / ".git").is_file()]
     for each in () if discarded else own_git:
         protected += git_folders.control_files(each)
 
     # The home is hidden, but not the worktree in it that the command works in.
-    readable = [top for top in (root, own_root) if Worktree.around(home, top)]
+    readable = [top for top in tops if Worktree.around(home, top)]
     outputs = OUTPUTS.get(session.state) or ()
     readable += [session.runtime.job_client.job(key).output_path for key in outputs]
     readable += [home / "skills", originals_folder(session)]
@@ -247,19 +251,19 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
         readable += [*map(Path, copy.readable), *git, *environments]
         readable.append(Path(__file__).parents[1] / "kernel/program")
     links = tuple(map(Path, copy.neighbours))
-    needed = [root, own_root, folder, *git, *_resolved(links), *_installations(launch, cwd)]
+    needed = [root, own_root, folder, *git, *resolve.all(links), *_installations(launch, cwd)]
     return Layout(
         temp,
-        writable=_resolved(writable),
-        protected=_resolved(protected),
+        writable=resolve.all(writable),
+        protected=resolve.all(protected),
         hidden=hidden,
-        readable=_resolved(readable),
-        needed=(*_resolved(needed), *needed),
+        readable=resolve.all(readable),
+        needed=(*resolve.all(needed), *needed),
         network=networked(session),
         offline=offline(session),
         checkouts=checkouts,
         links=links,
-        discarded=_outermost(_resolved(discarded), _resolved(writable)),
+        discarded=_outermost(resolve.all(discarded), resolve.all(writable)),
     )
 
 
@@ -268,7 +272,7 @@ def _listed(session: Session, hidden: tuple[Path, ...]) -> list[Path]:
     listed = [Path(path).expanduser() for path in session.environment.config.sandbox.writable]
     # One inside the workspace is writable already, and a command could make it a link.
     listed = [path for path in listed if not path.is_relative_to(session.cwd.resolve())]
-    return [path for path in _resolved(listed) if not under(path, hidden)]
+    return [path for path in Resolver().all(listed) if not under(path, hidden)]
 
 
 def _outermost(folders: tuple[Path, ...], but: tuple[Path, ...]) -> tuple[Path, ...]:
@@ -282,13 +286,10 @@ def _installations(launch: Launch, cwd: Path) -> Iterator[Path]:
     yield from (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1])
     yield from (Path("/etc/resolv.conf"), Path("/run/current-system"))
     names = ("PATH", "PYTHONPATH", "HOME", "VIRTUAL_ENV", "CONDA_PREFIX")
-    listed = [Path(each) for name in names for each in launch.env.get(name, "").split(os.pathsep)]
+    entries = (each for name in names for each in launch.env.get(name, "").split(os.pathsep))
+    listed = map(Path, filter(None, entries))
     programs = [Path(launch.argv[0]), cwd / ".venv/bin/python"]
     programs = [program for program in programs if program.is_absolute()]
-    for folder in (*listed, *(each.parent for each in (*programs, *_resolved(programs)))):
+    for folder in (*listed, *(each.parent for each in (*programs, *Resolver().all(programs)))):
         if folder.is_absolute():
             yield from (folder, folder.parent) if folder.name == "bin" else (folder,)
-
-
-def _resolved(each: Iterable[Path | str]) -> tuple[Path, ...]:
-    return tuple(dict.fromkeys(Path(os.path.realpath(path)) for path in each))

@@ -1,7 +1,6 @@
 """What a confined command can reach over the network."""
 
 import asyncio
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from treadle.jobs.sandbox.session_resources import CLOSED, Access, SessionResour
 from treadle.runtime.session import Session
 from treadle.sandbox import allowed_hosts, credentials
 from treadle.settings.project import project_root
+from treadle.util.files import Resolver, under
 
 if TYPE_CHECKING:
     from treadle.jobs.network.indexes import Inquiry
@@ -107,8 +107,8 @@ def _untrusted(session: Session) -> list[Path]:
     """The folders that hold what was cloned, or what a command can have written."""
     listed = [Path(path).expanduser() for path in session.environment.config.sandbox.writable]
     roots = map(project_root, (session.project, session.cwd))
-    resolved = {Path(os.path.realpath(path)) for path in (session.runtime.home, *roots, *listed)}
-    return sorted(path for path in resolved if resolved.isdisjoint(path.parents))
+    resolved = set(Resolver().all([session.runtime.home, *roots, *listed]))
+    return sorted(path for path in resolved if not under(path, (*resolved - {path},)))
 
 
 def _inquiry(

@@ -4,13 +4,16 @@ import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
 PRIVATE = 0o600
 PATHS_PER_COMMAND = 1500
+# `Resolver` recurses once for each folder of a path.
+MAX_SHARED_DEPTH = 50
 
 
 @contextmanager
@@ -65,6 +68,39 @@ def is_unlinked(path: Path) -> bool:
     return os.path.realpath(path.parent) == str(path.parent)
 
 
+class Resolver:
+    """Resolves many paths as `os.path.realpath` does, and looks at each folder only once.
+
+    It remembers what it has seen, so make one for a single piece of work and do not keep it.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[str, str] = {}
+
+    def one(self, path: Path | str) -> Path:
+        return _path_of(self._real(str(path)))
+
+    def all(self, paths: Iterable[Path | str]) -> tuple[Path, ...]:
+        """Resolves the paths in order, and leaves out repeats."""
+        return tuple(map(_path_of, dict.fromkeys(self._real(str(path)) for path in paths)))
+
+    def _real(self, path: str) -> str:
+        if path not in self._known:
+            folder, _, name = path.rpartition("/")
+            is_plain = folder and name not in ("", ".", "..") and path.count("/") < MAX_SHARED_DEPTH
+            real = f"{self._real(folder).rstrip('/')}/{name}" if is_plain else ""
+            if not real or os.path.islink(real):
+                real = os.path.realpath(path)
+            self._known[path] = real
+        return self._known[path]
+
+
+@lru_cache(1024)
+def _path_of(text: str) -> Path:
+    """A `Path` is slow to make, and keeps its text and its hash once it has worked them out."""
+    return Path(text)
+
+
 def remove_trees(*paths: Path) -> None:
     """Removes files, links and folders, also read-only ones such as Go's modules.
 
@@ -113,4 +149,4 @@ def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
 def under(path: Path, folders: tuple[Path, ...]) -> bool:
     """Whether the path is one of the folders, or lies in one."""
     # As text, since each command asks this hundreds of times and `is_relative_to` is slow.
-    return f"{path}/".startswith(tuple(f"{folder}/".replace("//", "/") for folder in folders))
+    return f"{path}/".startswith(tuple([f"{folder}/".replace("//", "/") for folder in folders]))

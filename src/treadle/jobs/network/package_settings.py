@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.regex import lazy_compile
-from treadle.util.files import digest, under
+from treadle.util.files import Resolver, digest, under
 
 MAX_FILE_BYTES = 1 << 20
 # A project's, which git often ignores for the token in them.
@@ -120,12 +120,12 @@ class PackageSettings:
 
 def read(paths: Iterable[Path | str]) -> dict[Path, str]:
     """Reads the files that exist, by resolved path. Each byte survives being written back."""
-    texts = {}
+    texts, resolve = {}, Resolver()
     for path in paths:
         with suppress(OSError):
             if os.path.isfile(path):
                 with open(path, "rb") as file:
-                    texts[Path(os.path.realpath(path))] = os.fsdecode(file.read(MAX_FILE_BYTES))
+                    texts[resolve.one(path)] = os.fsdecode(file.read(MAX_FILE_BYTES))
     return texts
 
 

@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.jobs.launcher import Launch
-from treadle.jobs.sandbox.layout import Layout, access, original_of
-from treadle.util.files import under
+from treadle.jobs.sandbox.layout import Grants, Layout, access, access_by_name, original_of
+from treadle.util.files import Resolver, under
 
 TMP = Path("/tmp")
 # A socket can be connected to on a read-only mount, so the places that hold them are replaced.
@@ -161,13 +161,11 @@ def _mount(path: Path, kind: str, at: str, store: Path | None) -> tuple[str, ...
     return ("--bind-try" if kind == "write" else "--ro-bind-try", str(path), at)
 
 
-def _unlisted(layout: Layout, plan: list[tuple[Path, str]]) -> Iterator[str]:
+def _unlisted(layout: Layout, plan: Grants) -> Iterator[str]:
     """Closes the hidden folders, and those that were made in them to lead to a mount."""
     hidden = [path for path, kind in plan if kind == "hide" and path in layout.hidden]
     stand_ins = {layer.path for layer in layout.layers if layer.store}
-    folders = [path for path in hidden if path.is_dir() and path not in stand_ins]
-    above = {parent for path, kind in plan for parent in path.parents}
-    made = [path for path in above if under(path, tuple(folders)) and access(path, plan) == "hide"]
+    folders = tuple(path for path in hidden if path.is_dir() and path not in stand_ins)
     for checkout in layout.checkouts:
         # ruff would also find it from a worktree that lies in the checkout.
         if checkout in folders and not layout.temp.is_relative_to(checkout):
@@ -175,16 +173,25 @@ def _unlisted(layout: Layout, plan: list[tuple[Path, str]]) -> Iterator[str]:
             with suppress(FileExistsError):
                 unreadable.touch(mode=0, exist_ok=False)
             yield from ("--ro-bind", str(unreadable), str(checkout / TRIPWIRE))
-    for path in sorted({*folders, *made}, reverse=True):
+    for path in _with_ways_to_mounts(folders, plan):
         yield from ("--chmod", UNLISTED, str(path))
 
 
-def _plan(layout: Layout) -> list[tuple[Path, str]]:
+@lru_cache(32)
+def _with_ways_to_mounts(folders: tuple[Path, ...], plan: Grants) -> tuple[Path, ...]:
+    """Lists hidden folders with those in them that lead to a mount, the innermost first."""
+    above = {parent for path, kind in plan for parent in path.parents}
+    made = [path for path in above if under(path, folders) and access(path, plan) == "hide"]
+    return tuple(sorted({*folders, *made}, reverse=True))
+
+
+def _plan(layout: Layout) -> Grants:
     """Lists the mounts to make, outermost first, without those that would change nothing."""
-    replaced = tuple(path.resolve() for path in REPLACED)
+    resolve = Resolver()
+    replaced = resolve.all(REPLACED)
     layered = (*layout.discarded, *(layer.path for layer in layout.layers))
     needed = [
-        (path, "read" if os.path.realpath(path) == str(path) else "link")
+        (path, "read" if resolve.one(path) == path else "link")
         for path in layout.needed
         if under(path, replaced)
         and path not in replaced
@@ -193,12 +200,12 @@ def _plan(layout: Layout) -> list[tuple[Path, str]]:
     wanted = [(path, "temp" if path.name == "tmp" else "hide") for path in replaced]
     wanted += [*needed, *((path, "write") for path in layout.pinned()), *layout.grants()]
     wanted += [(path, "link") for path in layout.links]
-    plan: list[tuple[Path, str]] = []
+    plan, kinds = list[tuple[Path, str]](), dict[str, str]()
     for path, kind in sorted(dict(wanted).items(), key=lambda mount: len(mount[0].parts)):
-        around = access(path, plan)
-        if around in MATTERS_WITHIN[kind] and os.path.exists(path):
+        if access_by_name(str(path), kinds) in MATTERS_WITHIN[kind] and os.path.exists(path):
             plan.append((path, kind))
-    return plan
+            kinds[str(path)] = kind
+    return tuple(plan)
 
 
 def _sockets() -> set[Path]:
@@ -206,7 +213,7 @@ def _sockets() -> set[Path]:
     with suppress(OSError):
         rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
         names = {os.fsdecode(row[7]) for row in rows if row[7:] and row[7].startswith(b"/")}
-        return {Path(os.path.realpath(name)) for name in names if _is_socket(name)}
+        return set(Resolver().all(name for name in names if _is_socket(name)))
     return set()
 
 

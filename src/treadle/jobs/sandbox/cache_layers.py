@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.cache_mirror import Budget, Mirror
 from treadle.jobs.sandbox.caches import GENERAL, PNPM, UV, Cache
 from treadle.jobs.sandbox.detection import Backend
-from treadle.jobs.sandbox.layout import Layer, Layout, access, original_of
+from treadle.jobs.sandbox.layout import Layer, Layout, access_by_name, original_of
 from treadle.util.files import digest, remove_trees, under
 
 # For the mirror of a cache that the project or the command uses, of ~/.cache, and of any other.
@@ -101,7 +102,7 @@ class CacheLayers:
         self, backend: Bubblewrap, covered: Sequence[Cache], layout: Layout, network: int | None
     ) -> Layout:
         paths = {cache.path for cache in covered}
-        tops = [cache for cache in covered if paths.isdisjoint(cache.path.parents)]
+        tops = [cache for cache in covered if not under(cache.path, (*paths - {cache.path},))]
         uppers = {cache.path: self._store("upper", cache) for cache in tops}
         # An empty cache needs no overlay, and so no holder.
         filled = {path: upper for path, upper in uppers.items() if caches.has_entries(path)}
@@ -129,7 +130,7 @@ class CacheLayers:
         for cache in every:
             clone, kind = self._store("mirror" if cache in covered else "moved", cache), cache.kind
             budget = WANTED if caches.wanted(kind, words) else UNUSED if kind.programs else SHARED
-            apart = frozenset(path for path in special if path.is_relative_to(cache.path))
+            apart = _within(cache.path, special)
             before = self._mirrored.get(clone)
             wanted = (max(budget, before[0]) if before else budget, apart)
             if wanted != before:
@@ -147,19 +148,29 @@ class CacheLayers:
         )
 
     def _store(self, use: str, cache: Cache) -> Path:
-        return self._folder / use / digest(cache.path, 12)
+        return _store_at(self._folder, use, cache.path)
+
+
+# These two are asked the same for each command.
+@lru_cache(256)
+def _store_at(folder: Path, use: str, cache: Path) -> Path:
+    return folder / use / digest(cache, 12)
+
+
+@lru_cache(256)
+def _within(folder: Path, paths: tuple[Path, ...]) -> frozenset[Path]:
+    return frozenset(path for path in paths if under(path, (folder,)))
 
 
 def _closed(found: Sequence[Cache], layout: Layout) -> list[Cache]:
     """Picks the caches that a command could read and not write, and that hold no /tmp."""
-    grants = layout.grants()
+    kinds = {str(path): kind for path, kind in layout.grants()}
     return [
         cache
         for cache in found
-        if access(cache.path, grants) == "read"
+        if access_by_name(str(cache.path), kinds) == "read"
         and not under(cache.path, layout.protected)
-        and len(cache.path.parts) > 1
-        and cache.path not in (Path("/tmp"), Path("/var/tmp"))
+        and str(cache.path) not in ("/", "/tmp", "/var/tmp")
     ]
 
 
@@ -179,8 +190,9 @@ def _divided(found: Sequence[Cache], words: set[str]) -> tuple[list[Cache], list
 def _fixed(covered: Sequence[Cache], launch: Launch) -> list[Path]:
     """Lists the programs that live in a cache. A check must run the user's, and no command's."""
     tops = tuple(cache.path for cache in covered)
+    spelt = tuple(cache.spelt for cache in covered)
     listed = [Path(each) for each in launch.env.get("PATH", "").split(os.pathsep)]
-    listed = [path for path in listed if under(path, tuple(each.spelt for each in covered))]
+    listed = [path for path in listed if under(path, spelt)]
     # What is installed into an environment brings its own programs.
     fixed = [path for path in listed if not (path.parent / "pyvenv.cfg").exists()]
     fixed += [path for each in covered for name in each.kind.fixed for path in each.path.glob(name)]

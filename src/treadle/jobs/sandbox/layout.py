@@ -1,6 +1,8 @@
 """What a confined command may reach, whichever back end enforces it."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from treadle.util.files import under
 ORIGINALS = Path("/run/originals")
 # Each takes three of the 9,000 arguments that bubblewrap accepts.
 MAX_SCRATCH_MOUNTS = 1000
+
+Grants = Sequence[tuple[Path, str]]
 
 
 class Layer(Struct, frozen=True):
@@ -69,29 +73,43 @@ class Layout(Struct, frozen=True):
                 return replace(self, readable=readable, layers=layers, links=(*self.links, *links))
         return self
 
-    def grants(self) -> list[tuple[Path, str]]:
+    def grants(self) -> Grants:
         """Lists each path's access, outermost first. For one path, the stricter comes later."""
-        writable = [path for path in self.writable if not under(path, self.protected)]
-        grants = [(path, "write") for path in writable]
-        readable = [path for path in (*self.readable, *self.writable) if path not in writable]
-        grants += [(path, "read") for path in readable]
-        grants += [(path, "discard") for path in self.discarded]
-        grants += [(layer.path, "layer") for layer in self.layers]
-        grants += [(path, "hide") for path in self.hidden]
-        opened = ("write", "discard", "layer")
-        grants += [(path, "read") for path in self.protected if access(path, grants) in opened]
-        return sorted(dict.fromkeys(grants), key=lambda grant: len(grant[0].parts))
+        return _grants(self)
 
-    def pinned(self) -> list[Path]:
+    def pinned(self) -> Sequence[Path]:
         """Lists the folders whose renaming would carry a path away from its rule."""
-        grants = self.grants()
-        parents = {parent for path, kind in grants if kind != "write" for parent in path.parents}
-        return sorted(path for path in parents if access(path, grants) == "write")
+        return _pinned(self.grants())
 
 
-def access(path: Path, grants: list[tuple[Path, str]]) -> str:
+# These two never look at the disk, and most commands have the layout of the one before.
+@lru_cache(32)
+def _grants(layout: Layout) -> Grants:
+    writable = [path for path in layout.writable if not under(path, layout.protected)]
+    grants = [(path, "write") for path in writable]
+    readable = [path for path in (*layout.readable, *layout.writable) if path not in writable]
+    grants += [(path, "read") for path in readable]
+    grants += [(path, "discard") for path in layout.discarded]
+    grants += [(layer.path, "layer") for layer in layout.layers]
+    grants += [(path, "hide") for path in layout.hidden]
+    opened = ("write", "discard", "layer")
+    grants += [(path, "read") for path in layout.protected if access(path, grants) in opened]
+    return tuple(sorted(dict.fromkeys(grants), key=lambda grant: len(grant[0].parts)))
+
+
+@lru_cache(32)
+def _pinned(grants: Grants) -> Sequence[Path]:
+    parents = {parent for path, kind in grants if kind != "write" for parent in path.parents}
+    return tuple(sorted(path for path in parents if access(path, grants) == "write"))
+
+
+def access(path: Path, grants: Grants) -> str:
     """Returns what the deepest grant over the path says. Of equally deep ones, the last counts."""
-    kinds, name = {str(each): kind for each, kind in grants}, str(path)
+    return access_by_name(str(path), {str(each): kind for each, kind in grants})
+
+
+def access_by_name(name: str, kinds: Mapping[str, str]) -> str:
+    """As `access`, for a caller that asks often and keeps the grants in a table."""
     while name not in kinds and name:
         name = name.rpartition("/")[0]
     return kinds[name] if name else kinds.get("/", "read")

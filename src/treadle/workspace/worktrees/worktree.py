@@ -44,6 +44,8 @@ class Worktree(Struct, frozen=True):
     @classmethod
     def around(cls, home: Path, path: Path) -> "Worktree | None":
         """Finds the worktree that `path` is in."""
+        if "worktrees" not in path.parts:
+            return None
         top = home.resolve() / "worktrees"
         return cls(top / path.relative_to(top).parts[0]) if top in path.parents else None
 
