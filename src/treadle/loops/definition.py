@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -24,6 +26,9 @@ MAX_PROMPT_CHARS = 200_000
 MAX_COMMAND_CHARS = 20_000
 # A recipe's fixed commands run this module. Stored loops hold its name.
 RECIPE_MODULE = "treadle.loops.recipes"
+# What `shlex.quote` writes.
+_WORD = r"""(?:[^\s'"]|'[^']*'|"'")++"""
+_RECIPE_PYTHON = re.compile(rf"\A(cd {_WORD} && )?{_WORD}(?= -P -m {RECIPE_MODULE} )")
 # The label of a loop that follows its session's pull request. Its value is the URL.
 FOLLOWS = "follows"
 # The label of a fleet loop's `Preparation`, as JSON, for a daemon in another home.
@@ -138,6 +143,14 @@ def publishes(firing: FiringContext) -> bool:
 def acts(firing: FiringContext) -> bool:
     """Whether a run is a recipe's at the level `act`, which may use the forge itself."""
     return publishes(firing) and '"level":"act"' in (firing.afterwards or "")
+
+
+def with_this_python(command: str) -> str:
+    """Points a recipe's fixed command at the Python that Treadle runs on now.
+
+    It was stored with the Python of that day, and Treadle may have been installed anew since.
+    """
+    return _RECIPE_PYTHON.sub(lambda found: (found[1] or "") + shlex.quote(sys.executable), command)
 
 
 def trigger_from(
@@ -270,7 +283,12 @@ def to_row(loop: Loop, now: float) -> LoopRow:
 
 def decode_loop(row: LoopRow) -> Loop:
     try:
-        return msgspec.json.decode(row.definition, type=Loop)
+        loop = msgspec.json.decode(row.definition, type=Loop)
     except msgspec.DecodeError as error:
         hint = "Upgrade Treadle, or remove the loop and add it again."
         raise StoreError(f"the loop {row.name} cannot be read: {error}", hint) from None
+    options = dict(loop.options)
+    if isinstance(checks := options.get("until"), list):
+        options["until"] = [*map(with_this_python, checks)]
+    when, afterwards = (each and with_this_python(each) for each in (loop.when, loop.afterwards))
+    return replace(loop, when=when, afterwards=afterwards, options=options)

@@ -15,7 +15,7 @@ from treadle.core.text import one_line
 from treadle.goals.judge import judge
 from treadle.loops import FIRING, FiringContext, briefing, commands, findings, queue
 from treadle.loops.cleanup import WorktreeCleanup
-from treadle.loops.definition import publishes, session_name
+from treadle.loops.definition import publishes, session_name, with_this_python
 from treadle.loops.tools import NoteTool, ReportTool, store_deferred
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -132,7 +132,7 @@ class LoopRun(Feature):
         }
         # In the worktree, PATH and PYTHONPATH lead to programs that the model could have written.
         cwd = Path(session.state.settings.project) if publishes(firing) else session.cwd
-        wanted = commands.LoopCommand(command, cwd, payload)
+        wanted = commands.LoopCommand(with_this_python(command), cwd, payload)
         result = await commands.run_once(job_client, session.environment, job.key, job.home, wanted)
         done = AFTER.event(replace(job, done=True), f"`{one_line(command)}`: {result}")
         if result.outcome == "yes":
