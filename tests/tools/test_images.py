@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.pictures import encoded, opened, png
-from treadle.tools.images import MAX_SENT_BYTES, BadImage, prepare
+from treadle.tools.images import EXIF_ORIENTATION, MAX_SENT_BYTES, BadImage, prepare
 
 FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 
@@ -90,3 +90,14 @@ def test_a_damaged_file_is_refused_or_can_be_read(format, at, junk):
         shown(bytes(data)).load()
     except BadImage as error:
         assert error.message.startswith("it is")
+
+
+def test_a_huge_image_is_shrunk_in_tiles_that_join_up_and_is_turned_upright():
+    picture = Image.new("P", (8001, 1100))
+    picture.putpalette([255, 0, 0, 0, 0, 255])
+    picture.paste(1, (6000, 0, 8001, 1100))
+    (exif := picture.getexif())[EXIF_ORIENTATION] = 6
+    shown = opened(prepare(encoded(picture, exif=exif)).image.data)
+    assert shown.size == (275, 2000)
+    assert shown.crop((0, 0, 275, 1490)).getcolors() == [(275 * 1490, (255, 0, 0))]
+    assert shown.crop((0, 1510, 275, 2000)).getcolors() == [(275 * 490, (0, 0, 255))]

@@ -118,6 +118,9 @@ def main() -> None:
         said = "\n  ".join(filter(None, [error.message, error.hint]))
         click.echo(f"error: {visible(said)}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except MemoryError:
+        click.echo("error: out of memory\n  Give Treadle more, or a smaller input.", err=True)
+        sys.exit(1)
     except OSError as error:
         click.echo(f"error: {visible(str(error))}", err=True)
         # If it was standard output that failed, Python would try it again on the way out.

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -30,6 +31,8 @@ from treadle.store.sessions import SessionRow
 
 # Our own file says within this many bytes that it is ours.
 MARK_WITHIN_BYTES = 1_000_000
+# Claude Code's has a turn within this many lines. Any other file is refused without reading on.
+TURN_WITHIN_LINES = 1000
 # Of another agent's file, which is read whole. Ours are read line by line, and have no limit.
 MAX_FILE_BYTES = 256_000_000
 
@@ -91,18 +94,18 @@ def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> SessionFile:
     elif too_large:
         raise UsageError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
     else:
-        found = _of_another_agent(list(read_lines(file)))
+        found = _of_another_agent(file, first)
     _check(found)
     return found
 
 
-def _of_another_agent(lines: list[JsonLine]) -> SessionFile:
-    if lines and lines[0].fields.get("type") == "session":
-        return pi.read(lines)
-    if claude_code.recognises(lines):
-        return claude_code.read(lines)
+def _of_another_agent(file: IO[bytes], first: JsonLine | None) -> SessionFile:
+    if first and first.fields.get("type") == "session":
+        return pi.read([*read_lines(file)])
+    if claude_code.recognises([*islice(read_lines(file), TURN_WITHIN_LINES)]):
+        return claude_code.read([*read_lines(file)])
     raise UsageError(
-        "it is not a session of Treadle, pi or Claude Code" if lines else "it is empty",
+        "it is not a session of Treadle, pi or Claude Code" if first else "it is empty",
         "`treadle export SESSION` writes one.",
     )
 

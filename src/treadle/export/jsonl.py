@@ -72,6 +72,8 @@ def read_lines(file: IO[bytes]) -> Iterator[JsonLine]:
 def _line(number: int, text: bytes) -> JsonLine:
     with suppress(msgspec.DecodeError, RecursionError):
         return JsonLine(number, msgspec.json.decode(text, type=dict[str, Any]))
+    if not text.lstrip().startswith(b"{"):
+        raise DamagedLine(number, "it is not a JSON object")
     try:
         # JavaScript cuts text between the halves of a character, and only `json` reads those.
         value = json.loads(text.decode().rstrip("\n"))

@@ -173,6 +173,8 @@ _viewer = MarkdownIt("commonmark").enable("table")
 
 def _quoted(text: str) -> str:
     """Quotes a text, which ends what it leaves open. What would run or load is fenced."""
+    if len(text) > html.MAX_MARKDOWN_CHARS:
+        return fenced(text)
     quote = "\n".join(f"> {line}" for line in plain(text).strip("\n").split("\n"))
     tokens = (each for token in _viewer.parse(quote) for each in (token, *(token.children or ())))
     active = "![" in text or any(token.type.startswith("html") for token in tokens)

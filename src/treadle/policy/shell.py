@@ -35,6 +35,9 @@ FALSE_SPACE = re.compile("[\r\f\v]|^\ufeff")
 # In what may be a brace range, the grammar's scanner indexes a 256-entry table with the next
 # character. One that is not ASCII reads past that table, and can crash the process.
 UNSAFE_IN_RANGE = re.compile(rb"(\{[\d.]*)([\x80-\xff]+)")
+PIPE = re.compile(rb"\|[|&]?")
+# The grammar's memory for a pipeline that has an error grows with the square of its length.
+MAX_PIPES_UNCOUNTED = 1000
 
 
 class Redirection(NamedTuple):
@@ -88,12 +91,22 @@ def _tree_of(source: bytes) -> Tree:
     return tree
 
 
+def _has_too_many_pipes(source: bytes) -> bool:
+    """Counts the nodes with `;` for each pipe. That is cheap, and one in quoted text adds none."""
+    if source.count(b"|") <= MAX_PIPES_UNCOUNTED:
+        return False
+    return _tree_of(PIPE.sub(b";", source)).root_node.descendant_count > MAX_NODES
+
+
 class _Reader:
     def __init__(self, line: ShellLine, commands: list[ShellCommand], cwd: str | None) -> None:
         self._line, self._commands, self._cwd = line, commands, cwd
 
     def read(self, text: str, piped: list[ShellCommand], depth: int) -> None:
         self._source = text.encode()
+        if _has_too_many_pipes(self._source):
+            self._doubt("it is too long")
+            return
         # The tree owns the nodes, and lives until they have been visited.
         tree = _tree_of(self._source)
         self._line.nodes += tree.root_node.descendant_count

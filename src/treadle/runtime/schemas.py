@@ -1,13 +1,13 @@
 """JSON Schemas: whether one can be used, and how an answer falls short of one."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import msgspec
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
+from jsonschema.validators import extend, validator_for
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -41,13 +41,30 @@ def check_schema(schema: Schema) -> None:
 
 
 def faults(schema: Schema, value: Any) -> list[str]:
+    usual = validator_for(schema, Draft202012Validator)
+    kind = extend(usual, {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
     # With a registry of its own, the validator fetches no reference.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    validator = kind(schema, registry=Registry())
     errors = (best_match([each]) for each in validator.iter_errors(value))
     return [
         f"at {error.json_path}: {_both_ends(error.message)}"
         for error in itertools.islice(filter(None, errors), MAX_FAULTS)
     ]
+
+
+def _unique_items(_: Any, wanted: bool, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    """The library's own compares each object with every other."""
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError(f"{value!r} has non-unique elements")
+
+
+def _hashable(value: Any) -> Hashable:
+    """Is equal where JSON Schema says that two values are: 1 is 1.0, and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(each)) for key, each in value.items())
+    if isinstance(value, list):
+        return "list", *map(_hashable, value)
+    return isinstance(value, bool), value
 
 
 def _both_ends(message: str) -> str:

@@ -8,6 +8,8 @@ import re
 import struct
 import zlib
 from collections.abc import Callable
+from itertools import product
+from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.core.content import Image
@@ -33,6 +35,8 @@ MAX_SIDE = 2000
 # Each is tried until the image fits.
 JPEG_QUALITIES = (85, 60, 30)
 EXIF_ORIENTATION = 0x0112
+# The side of a piece that is reduced on its own, in pixels of the result.
+TILE_SIDE = 500
 
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, struct.error)
 
@@ -63,19 +67,21 @@ def prepare(data: bytes) -> Prepared:
         return _fitted(kind, _without_bad_extras(data) if kind == "png" else data)
     except DecompressionBombError:
         raise BadImage(f"it is an image of over {MAX_PIXELS:,} pixels") from None
+    except MemoryError:
+        raise BadImage("it is an image that takes more memory than there is") from None
     except _DAMAGE:
         raise BadImage(f"it is a damaged or incomplete {kind} image") from None
 
 
 def _without_bad_extras(png: bytes) -> bytes:
     """Drops each optional chunk with a wrong checksum, such as a colour profile, as viewers do."""
-    kept, at = [png[:8]], 8
-    while at + 12 <= len(png):
+    kept, at, chunk = bytearray(png[:8]), 8, b""
+    while at + 12 <= len(png) and chunk[4:8] != b"IEND":
         chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
         if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
-            kept.append(chunk)
+            kept += chunk
         at += len(chunk)
-    return b"".join([*kept, png[at:]])
+    return b"".join([kept, png[at:]])
 
 
 def _fitted(kind: str, data: bytes) -> Prepared:
@@ -93,6 +99,7 @@ def _fitted(kind: str, data: bytes) -> Prepared:
     is_upright = picture.getexif().get(EXIF_ORIENTATION, 1) == 1
     if is_plain and is_upright and longest <= MAX_SIDE and len(data) <= MAX_SENT_BYTES:
         return Prepared(Image(f"image/{kind}", data))
+    picture = _reduced(picture)
     ImageOps.exif_transpose(picture, in_place=True)
     picture = _in_full_colour(picture)
     picture.thumbnail((MAX_SIDE, MAX_SIDE))
@@ -111,6 +118,22 @@ def _opened(kind: str, data: bytes) -> "Picture":
         "webp": WebPImagePlugin.WebPImageFile,
     }
     return readers[kind](io.BytesIO(data))
+
+
+def _reduced(picture: "Picture") -> "Picture":
+    """Shrinks a huge picture tile by tile, since each conversion of the whole would copy it."""
+    from PIL.Image import new
+
+    if (factor := max(picture.size) // (2 * MAX_SIDE)) < 2:
+        return picture
+    width, height = picture.size
+    mode = "RGBA" if picture.has_transparency_data else "RGB"
+    small, side = new(mode, (ceil(width / factor), ceil(height / factor))), TILE_SIDE * factor
+    for left, top in product(range(0, width, side), range(0, height, side)):
+        tile = picture.crop((left, top, min(left + side, width), min(top + side, height)))
+        small.paste(_in_full_colour(tile).reduce(factor), (left // factor, top // factor))
+    small.getexif()[EXIF_ORIENTATION] = picture.getexif().get(EXIF_ORIENTATION, 1)
+    return small
 
 
 def _in_full_colour(picture: "Picture") -> "Picture":

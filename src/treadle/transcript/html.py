@@ -10,6 +10,8 @@ from treadle.core.text import plain
 from treadle.transcript.entries import diff_kinds
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# A longer text is shown as it was written, because the parser can take minutes over it.
+MAX_MARKDOWN_CHARS = 100_000
 
 # An image becomes a link, because loading one would tell its host who is reading.
 _parser = MarkdownIt("js-default", {"html": False}).disable("image")
@@ -20,6 +22,8 @@ def text(value: str) -> str:
 
 
 def markdown(value: str) -> str:
+    if len(value) > MAX_MARKDOWN_CHARS:
+        return preformatted(value)
     return str(_parser.render(plain(value)))
 
 

@@ -24,7 +24,7 @@ def unified(name: str, before: bytes | None, after: bytes | None) -> str:
         return ""
     if text.is_binary(before or b"") or text.is_binary(after or b""):
         return f"Binary file {name} differs\n"
-    old, new = (io.StringIO(text.shown(data or b"")).readlines() for data in (before, after))
+    old, new = _split(before or b"", after or b"")
     diff = io.StringIO()
     diff.write(f"--- {'/dev/null' if before is None else name}\n")
     diff.write(f"+++ {'/dev/null' if after is None else name}\n")
@@ -38,6 +38,12 @@ def shortened(diff: str) -> str:
     if len(diff) <= MAX_DIFF_CHARS:
         return diff
     return f"{diff[:MAX_DIFF_CHARS]}\n[The rest of the diff is not shown.]\n"
+
+
+def _split(*contents: bytes) -> list[list[str]]:
+    """Equal lines are one object, since millions of short ones would otherwise take a gigabyte."""
+    one = dict[str, str]().setdefault
+    return [[one(line, line) for line in io.StringIO(text.shown(data))] for data in contents]
 
 
 def _lines(old: list[str], new: list[str]) -> Iterator[str]:

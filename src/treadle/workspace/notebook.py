@@ -13,6 +13,7 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from treadle.core.errors import ToolError, TreadleError
@@ -38,6 +39,7 @@ _DATA_URL = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{200,}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{200,}={0,2}|(?:[A-Za-z0-9+/]{76}\\n){3,}")
 _LABEL = re.compile(r"\[[\d,]+ characters of data, [0-9a-f]{8}\]")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_REDRAWN_LINE = re.compile(r"^[^\r\n]*+\r.*", re.MULTILINE)
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -143,12 +145,16 @@ class Notebook:
         made: dict[str, Any] = {"cell_type": cell.kind, "metadata": {}, "source": lines}
         if self._has_ids:
             # The plan and the change have to make the same one.
-            made["id"] = digest(f"{place} {source} {self._text}".encode())[:8]
+            made["id"] = digest(f"{place} {source} {self._digest}".encode())[:8]
         kept = ("id", "metadata") if cell.kind == "code" else ("id", "metadata", "attachments")
         made |= {key: stored[key] for key in kept if key in stored}
         if cell.kind == "code":
             made |= {"execution_count": None, "outputs": []}
         return style.dump(dict(sorted(made.items())), 2)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self._text.encode())
 
     def _body(self, source: str) -> str:
         def label(found: re.Match[str]) -> str:
@@ -229,8 +235,8 @@ def _joined(value: object, between: str = "") -> str:
 
 def _plain(output: str) -> str:
     """An output as a terminal leaves it: no colours, and only a progress bar's last state."""
-    lines = without_base64(_COLOUR.sub("", output)).rstrip("\n").split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    text = without_base64(_COLOUR.sub("", output)).rstrip("\n")
+    return _REDRAWN_LINE.sub(lambda line: line[0].rstrip("\r").rpartition("\r")[2], text)
 
 
 def _bounded(text: str) -> str:

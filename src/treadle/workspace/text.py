@@ -21,6 +21,8 @@ MAX_MATCHES_NAMED = 10
 MAX_REPLACEMENTS = 100_000
 MAX_REPLACED_CHARS = 16_000_000
 MAX_QUOTED_CHARS = 2000
+# Of the lines that hold one word. A commoner word says next to nothing about where a passage is.
+MAX_VOTES = 20_000
 UNDECODED = "\ufffd"
 UNDECODED_NOTE = (
     f"{UNDECODED} stands for bytes that are not UTF-8. If you know the file's encoding, "
@@ -183,6 +185,10 @@ def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
     for number, line in enumerate(lines):
         for word in offsets.keys() & WORD.findall(line):
             starts[word].append(max(0, number - offsets[word]))
+            if len(starts[word]) == MAX_VOTES:
+                del offsets[word]
+        if not offsets:
+            break
     votes: defaultdict[int, float] = defaultdict(float)
     for word, guesses in sorted(starts.items()):
         for start in guesses:
