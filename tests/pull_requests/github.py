@@ -24,6 +24,11 @@ import graphql
 HOST = "github.localhost"
 TOKEN = "gho_" + "Stand1n" * 5 + "x"
 MAX_BODY_CHARS = 65_536
+# GitHub Actions gives both of these the conclusion `cancelled`.
+CANCELLATIONS = {
+    "timed_out": "The job has exceeded the maximum execution time of 1h0m0s",
+    "cancelled": "The operation was canceled.",
+}
 SCHEMA = """
 type Query { repository(owner: String!, name: String!): Repository }
 type Mutation { createPullRequest(input: CreatePullRequestInput!): CreatePullRequestPayload }
@@ -97,6 +102,8 @@ class GitHub:
         self.requests, self.faults = [], []
         # A status that every request gets, and whether `me` may only read.
         self.outage, self.read_only = None, False
+        # A fine-grained token cannot be given a private repository's checks.
+        self.fine_grained, self.annotations = False, {}
         self.held, self._hold, self._released = False, None, threading.Event()
         self._lock, self._ids = threading.Lock(), iter(range(5_000_000_000, 6_000_000_000))
         self._schema = graphql.build_schema(SCHEMA)
@@ -167,6 +174,9 @@ class GitHub:
         run = {"id": next(self._ids), "name": name, "head_sha": self._head(self.pulls[-1])}
         run["check_suite"] = {"id": (suite := next(self._ids))}
         if app == "github-actions":
+            if conclusion in ("timed_out", "cancelled"):
+                said, conclusion = CANCELLATIONS[conclusion], "cancelled"
+                self.annotations[run["id"]] = [{"message": said}, {"message": None}]
             about = {"workflow_id": workflow or suite, "event": "pull_request"}
             self.workflow_runs.append(about | {"check_suite_id": suite, "sha": run["head_sha"]})
         run |= {"status": "completed" if conclusion else "in_progress", "conclusion": conclusion}
@@ -246,6 +256,10 @@ class GitHub:
                 reply = self.reviews[page]
             case "GET", "pulls", _, "comments":
                 reply = self.line_comments[page]
+            case "GET", *parts if self.fine_grained and "check-runs" in parts:
+                raise Refusal(403, "Resource not accessible by personal access token")
+            case "GET", "check-runs", run, "annotations":
+                reply = self.annotations.get(int(run), [])[page]
             case "GET", "commits", sha, "check-runs":
                 runs = [run for run in self.runs if run["head_sha"] == sha]
                 reply = {"total_count": len(runs), "check_runs": runs[page]}

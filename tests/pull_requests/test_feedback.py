@@ -4,7 +4,7 @@ import pytest
 
 from tests.pull_requests.github import HOST
 from treadle.pull_requests.feedback import LEAST_SHARED_WORDS, read_feedback, repeats
-from treadle.pull_requests.forge import Forge, ForgeRepository
+from treadle.pull_requests.forge import Forge, ForgeError, ForgeRepository
 
 
 @pytest.fixture
@@ -61,6 +61,23 @@ def test_a_failure_that_a_later_run_has_replaced_is_no_news(github, news):
     github.status("deploy", "failure", "stale")
     github.status("deploy", "success", "")
     assert news() == ["build: failure\nreal"]
+
+
+@pytest.mark.slow
+def test_a_job_that_ran_out_of_time_has_failed_although_github_says_cancelled(github, news):
+    github.check("lint", "timed_out", "stale", workflow=1)
+    github.check("lint", "success", workflow=1)
+    github.check("called off", "cancelled", "by a person")
+    github.check("tests", "timed_out", "test_hangs")
+    assert news() == ["tests: timed_out\ntest_hangs"]
+    assert news(seen=[f"check:{github.runs[-1]['id']}"]) == []
+
+
+@pytest.mark.slow
+def test_a_token_that_may_not_read_checks_is_named_as_the_cause(github, news):
+    github.fine_grained = True
+    with pytest.raises(ForgeError, match="fine-grained token"):
+        news()
 
 
 def test_a_part_of_a_comment_is_known_in_any_markup():

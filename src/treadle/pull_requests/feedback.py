@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from treadle.core.history import shortened
 from treadle.core.text import one_line, plain
-from treadle.pull_requests.forge import RED, Forge, ForgeError, is_outage
+from treadle.pull_requests.forge import CANCELLED, RED, Forge, ForgeError, is_outage
 
 MAX_COMMENT_CHARS = 12_000
 MAX_LOG_CHARS = 8000
@@ -153,14 +153,10 @@ def _comments(forge: Forge, number: int) -> Iterator[_Comment]:
 
 def _failures(forge: Forge, commit: str, seen: Container[str]) -> list[Item]:
     """Returns the commit's failed checks, once the others have ended or have had their time."""
-    runs = forge.get_all(f"commits/{commit}/check-runs", "check_runs")
-    runs = _latest(forge, commit, runs, seen)
+    runs = _with_timeouts(forge, _latest(forge, commit, _check_runs(forge, commit), seen), seen)
     statuses = forge.get_all(f"commits/{commit}/status", "statuses")
     failed = [
-        (
-            Item(f"check:{run['id']}", "A failed check", partial(_log, forge, run)),
-            run["completed_at"],
-        )
+        (Item(_key(run), "A failed check", partial(_log, forge, run)), run["completed_at"])
         for run in runs
         if run["conclusion"] in RED
     ] + [
@@ -176,6 +172,41 @@ def _failures(forge: Forge, commit: str, seen: Container[str]) -> list[Item]:
     return [item for item, _ in new]
 
 
+def _key(run: dict[str, Any]) -> str:
+    return f"check:{run['id']}"
+
+
+def _is_of_actions(run: dict[str, Any]) -> bool:
+    return (run["app"] or {}).get("slug") == "github-actions"
+
+
+def _check_runs(forge: Forge, commit: str) -> list[dict[str, Any]]:
+    try:
+        return forge.get_all(f"commits/{commit}/check-runs", "check_runs")
+    except ForgeError as error:
+        if not (error.is_refusal and error.status == 403):
+            raise
+        raise ForgeError(
+            error.message,
+            "A fine-grained token cannot read a private repository's checks. Sign in with "
+            "`gh auth login`, or use a classic token, and run `treadle pr --follow` again.",
+        ) from None
+
+
+def _with_timeouts(
+    forge: Forge, runs: list[dict[str, Any]], seen: Container[str]
+) -> list[dict[str, Any]]:
+    """Gives the conclusion `timed_out` to the cancelled jobs that ran out of time."""
+    # A failure cancels the rest of its matrix, and each job would cost a request at every look.
+    if any(_key(run) in seen for run in runs):
+        return runs
+    cancelled = (
+        run["id"] for run in runs if run["conclusion"] == CANCELLED and _is_of_actions(run)
+    )
+    late = set(filter(forge.has_timed_out, cancelled))
+    return [run | {"conclusion": "timed_out"} if run["id"] in late else run for run in runs]
+
+
 def _latest(
     forge: Forge, commit: str, runs: list[dict[str, Any]], seen: Container[str]
 ) -> list[dict[str, Any]]:
@@ -184,13 +215,15 @@ def _latest(
     GitHub does so only within a suite, and each event, such as an edit of the title, makes another.
     """
     names = Counter(run["name"] for run in runs)
-    failed = (run for run in runs if run["conclusion"] in RED and f"check:{run['id']}" not in seen)
+    failed = (
+        run for run in runs if run["conclusion"] in (*RED, CANCELLED) and _key(run) not in seen
+    )
     if all(names[run["name"]] == 1 for run in failed):
         return runs
     try:
         workflows = forge.get_all(f"actions/runs?head_sha={commit}", "workflow_runs")
     except ForgeError as error:
-        if is_outage(error) or error.status is None:
+        if not error.is_refusal:
             raise
         return runs
     # Jobs of different workflows often have one name.
@@ -214,12 +247,12 @@ def _status(status: dict[str, Any]) -> str:
 
 def _log(forge: Forge, run: dict[str, Any]) -> str:
     said = "\n".join(filter(None, map(run["output"].get, ("title", "summary", "text"))))
-    if (run["app"] or {}).get("slug") == "github-actions":
+    if _is_of_actions(run):
         try:
             # A job has the id of its check run.
             said = forge.job_log(run["id"])
         except ForgeError as error:
-            if is_outage(error) or error.status is None:
+            if not error.is_refusal:
                 raise
             said += f"\n[Its log cannot be read: HTTP {error.status}.]"
     return f"{one_line(run['name'], 200)}: {run['conclusion']}\n{end_of_log(said)}".strip()

@@ -31,6 +31,8 @@ _OUTAGE = re.compile(
 )
 # How a workflow's run, a check run or a commit status fails, in lower case.
 RED = ("failure", "timed_out", "startup_failure", "error")
+# A job that passes its `timeout-minutes` ends as cancelled. Only an annotation says why.
+CANCELLED, TIMED_OUT = "cancelled", "exceeded the maximum execution time"
 ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 GITHUB = "github.com"
 # As git reads them: with a scheme, or else as scp does, which is ssh.
@@ -72,6 +74,11 @@ class ForgeError(UsageError):
         """The HTTP status that gh reported, if it got a reply."""
         found = re.search(r"\bHTTP (\d{3})\b", self.message)
         return int(found[1]) if found else None
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether GitHub has answered, and would answer the same again."""
+        return self.status is not None and not is_outage(self)
 
 
 def is_outage(error: TreadleError) -> bool:
@@ -120,6 +127,16 @@ class Forge:
             if len(page) < MAX_LISTED:
                 break
         return found
+
+    def has_timed_out(self, job: int) -> bool:
+        """Whether a cancelled job of GitHub Actions ran out of time, as far as GitHub will say."""
+        try:
+            annotations = self.get_all(f"check-runs/{job}/annotations")
+        except ForgeError as error:
+            if not error.is_refusal:
+                raise
+            return False
+        return any(TIMED_OUT in (each["message"] or "") for each in annotations)
 
     def job_log(self, job: int) -> str:
         asking = ["api", self._under(f"actions/jobs/{job}/logs")]

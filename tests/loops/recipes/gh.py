@@ -111,7 +111,7 @@ def api(path, forge):
     sign_in(default_host())
     if (resource := f"{default_host()}/{path.partition('?')[0]}") not in forge["api"]:
         sys.exit("gh: Not Found (HTTP 404)")
-    return json.dumps(forge["api"][resource])
+    return reply if isinstance(reply := forge["api"][resource], str) else json.dumps(reply)
 
 
 def create(flags, forge):

@@ -8,6 +8,7 @@ import pytest
 from tests.attempts.support import JUDGE, attempts
 from tests.harness import until
 from tests.loops.recipes.conftest import git
+from tests.pull_requests.github import CANCELLATIONS
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import address_of
 from treadle.inbox import items
@@ -77,6 +78,25 @@ async def test_only_the_branch_s_latest_run_counts_and_only_once(forge, cook, fi
     model.script(say("an outage"))
     assert [(await fire()).outcome for _ in range(2)] == ["completed", "quiet"]
     assert not forge.pulls
+
+
+async def test_a_cancelled_run_is_red_only_if_a_job_ran_out_of_time(forge, cook, fire, model):
+    def cancel(why):
+        replies = {
+            "actions/runs/0/jobs": {"jobs": [{"id": 7, "conclusion": "cancelled"}]},
+            "check-runs/7/annotations": [{"message": CANCELLATIONS[why]}],
+            "actions/jobs/7/logs": "test_hangs",
+        }
+        forge.set(api={f"github.com/repos/me/project/{at}": it for at, it in replies.items()})
+        forge.ci("cancelled")
+
+    await cook("ci-sweeper")
+    cancel("cancelled")
+    assert (await fire()).outcome == "quiet"
+    cancel("timed_out")
+    model.script(say("it hangs"))
+    assert (await fire()).outcome == "completed"
+    assert "tests: timed_out" in told(model) and "test_hangs" in told(model)
 
 
 async def test_an_issue_s_words_stay_text_and_private_commits_stay_home(

@@ -17,7 +17,16 @@ from treadle.core.text import one_line
 from treadle.loops.recipes.ledger import LedgerEntry
 from treadle.loops.recipes.plan import WITHHELD, RecipePlan, Source
 from treadle.loops.recipes.scratch import scratch_of, shell
-from treadle.pull_requests.forge import GITHUB, RED, Forge, ForgeError, ForgeRepository, login
+from treadle.pull_requests.feedback import end_of_log
+from treadle.pull_requests.forge import (
+    CANCELLED,
+    GITHUB,
+    RED,
+    Forge,
+    ForgeError,
+    ForgeRepository,
+    login,
+)
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.working_copy import WorkingCopy
@@ -80,16 +89,31 @@ def red_ci(context: SourceContext) -> Iterator[WorkItem]:
     # A fork's pull request can come from a branch of the same name.
     own = [r for r in runs if r["headSha"] == context.tip and "pull_request" not in r["event"]]
     latest = {run["workflowName"]: run for run in reversed(own)}
-    if red := [run for run in latest.values() if run["conclusion"] in RED]:
+    judged = (_with_timeout(context.forge, run) for run in latest.values())
+    if red := [run for run in judged if run["conclusion"] in RED]:
         title = f"Mend CI on {context.branch} at {context.tip[:7]}"
         yield WorkItem(context.tip[:12], title, partial(_logs, context.forge, red))
+
+
+def _with_timeout(forge: Forge, run: dict[str, Any]) -> dict[str, Any]:
+    """Gives a cancelled run the conclusion `timed_out`, and the job, if one ran out of time."""
+    if run["conclusion"] != CANCELLED or not forge.repository:
+        return run
+    jobs = forge.get_all(f"actions/runs/{run['databaseId']}/jobs", "jobs")
+    cancelled = (job["id"] for job in jobs if job["conclusion"] == CANCELLED)
+    late = next(filter(forge.has_timed_out, cancelled), None)
+    return run | {"conclusion": "timed_out", "late_job": late} if late else run
 
 
 def _logs(forge: Forge, runs: list[dict[str, Any]]) -> str:
     parts = []
     for run in runs:
         try:
-            log = forge.gh("run", "view", str(run["databaseId"]), "--log-failed")
+            # `--log-failed` leaves out a step that was cancelled.
+            if job := run.get("late_job"):
+                log = end_of_log(forge.job_log(job))
+            else:
+                log = forge.gh("run", "view", str(run["databaseId"]), "--log-failed")
         except ForgeError as error:
             # Logs expire, and a run that never started has none.
             log = f"[No log: {error}]"
