@@ -242,6 +242,25 @@ def test_credentials_that_are_for_other_work_choose_no_default(catalog):
     )
 
 
+@pytest.mark.parametrize(
+    ("region", "prefix", "geography"),
+    [
+        ("eu-central-1", "", "eu"),
+        ("us-west-2", "mars", "us"),
+        ("us-west-2", "Global", "global"),
+        ("us-gov-west-1", "global", "us-gov"),
+        ("ap-northeast-1", "jp", "jp"),
+        ("sa-east-1", "", "global"),
+        ("no region", "", "global"),
+    ],
+)
+def test_bedrocks_default_stays_where_claude_code_keeps_it(catalog, region, prefix, geography):
+    env = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": region}
+    models = catalog(env=env | {"ANTHROPIC_BEDROCK_REGION_PREFIX": prefix})
+    (row,) = (row for row in models.provider_rows() if row.provider == "bedrock")
+    assert models.default() == row.default == f"bedrock/{geography}.anthropic.claude-sonnet-5-5"
+
+
 async def test_a_users_own_provider_named_vertex_stays_theirs(catalog, model):
     model.script(say("ok"))
     own = ProviderConfig("google", model.url, key_command="echo x", key_header="Authorization")

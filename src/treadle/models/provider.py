@@ -39,9 +39,6 @@ class Provider:
         self.profile = profile
         self.api_name = config.api or profile.api
         self.base_url = config.base_url or profile.base_url
-        self.models = tuple(
-            f"{name}/{id}" for id in dict.fromkeys([*profile.models, *config.models])
-        )
         self.stall_timeout = config.stall_timeout or profile.stall_timeout
         key_envs = (config.key_env,) if config.key_env else profile.key_envs
         # The key that the user has given Treadle. A cloud can do without.
@@ -69,6 +66,12 @@ class Provider:
         from treadle.models.clouds.vertex import Vertex
 
         return (Bedrock if self.profile.cloud == "bedrock" else Vertex)(self._env)
+
+    @cached_property
+    def models(self) -> tuple[str, ...]:
+        """The full names of the models that are offered. The first is the default."""
+        usual = map(self.cloud.local_name if self.cloud else str, self.profile.models)
+        return tuple(f"{self.name}/{id}" for id in dict.fromkeys([*usual, *self.config.models]))
 
     @cached_property
     def api(self) -> type[WireApi]:

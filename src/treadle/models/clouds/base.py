@@ -153,6 +153,10 @@ class Cloud(ABC):
     ) -> tuple[str, dict[str, str]]:
         """A request's final URL and headers, once the key is fetched. A listing has no model."""
 
+    def local_name(self, model: str) -> str:
+        """The name that one of the profile's models is offered under, given where the user is."""
+        return model
+
     def price_factor(self, model: str) -> float:
         """What the price table's figure is multiplied by."""
         return 1

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from treadle.models.apis.messages import BedrockApi
 from treadle.models.clouds.base import Cloud, checked_region
 
 DEFAULT_REGION = "us-east-1"
+# What the name of an inference profile can begin with. Only the first lets a request go anywhere.
+GEOGRAPHIES = ("global", "us", "eu", "apac", "jp", "au")
 
 
 def on_mantle(model: str) -> bool:
@@ -39,6 +42,22 @@ class Bedrock(Cloud):
             return own or f"https://bedrock-mantle.{self.region}.api.aws/anthropic"
         own = self.variable("ANTHROPIC_BEDROCK_BASE_URL")
         return f"{own.rstrip('/') or self._host('bedrock-runtime')}/anthropic"
+
+    def local_name(self, model: str) -> str:
+        """Keeps the requests of Claude Code's users in their region's geography, as it does."""
+        # A region that cannot be read is reported when a model is opened.
+        with suppress(UsageError):
+            if self.switched_on:
+                return f"{self._geography}.{model.partition('.')[2]}"
+        return model
+
+    @property
+    def _geography(self) -> str:
+        if self.region.startswith("us-gov-"):
+            return "us-gov"
+        if (chosen := self.variable("ANTHROPIC_BEDROCK_REGION_PREFIX").lower()) in GEOGRAPHIES:
+            return chosen
+        return area if (area := self.region.partition("-")[0]) in ("us", "eu") else "global"
 
     def path_prefix(self, model: str) -> str:
         return ""
