@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.evals.sources.history import checkout, commit, state_of
 from tests.teams.scene import git
 from treadle.core.errors import UsageError
+from treadle.evals.sources import id_check, swe_bench
 from treadle.evals.sources.commits import from_commits
 from treadle.evals.sources.file import from_file, write_tasks
 
@@ -80,6 +81,29 @@ def test_test_ids_become_a_check_that_only_a_real_pass_meets(read, project, tmp_
     assert not passes("import os; os._exit(0)")
     assert not passes("import unittest\ndef two(): raise unittest.SkipTest()")
     assert passes("def two(): return 1 + 1")
+
+
+@pytest.mark.parametrize(
+    ("printed", "listed"),
+    [
+        ("t.py::test_a[/tmp/copy/data/a.dcm]", "t.py::test_a[/a.dcm]"),
+        ("t.py::test_a[//host/a]", "t.py::test_a[//host/a]"),
+        ("t.py::test_a[x[0]-y z]", "t.py::test_a[x[0]"),
+        ("t.py::test_a[MouseButton.LEFT-MouseButton.RIGHT]", "t.py::test_a[1-3]"),
+    ],
+)
+def test_a_pass_is_known_by_the_id_that_swe_bench_makes_of_it(printed, listed):
+    assert listed in id_check.pytest_names(id_check.PYTEST_PASS, f"PASSED {printed}\n")
+
+
+@pytest.mark.parametrize("printed", ["test_a (m.C)", "test_a (m.C.test_a)"])
+def test_ids_from_one_version_of_unittest_hold_in_another(printed):
+    passed = id_check.unittest_passes(f"{printed} ... ok\n")
+    assert passed == {"test_a (m.C)", "test_a (m.C.test_a)"}
+
+
+def test_a_piece_of_a_progress_line_is_no_required_test():
+    assert swe_bench.ids_in({"pass_to_pass": ["[100%]", "t.py::a[100%]"]}) == ["t.py::a[100%]"]
 
 
 def test_an_instance_keeps_its_hints_and_its_file_from_the_model(read, project, tmp_path):

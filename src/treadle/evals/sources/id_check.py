@@ -19,12 +19,19 @@ UNITTEST_PASS = re.compile(r"(?:^| \.\.\. +)(?:ok|OK|expected failure)$")
 
 
 def pytest_names(pattern: "re.Pattern[str]", output: str) -> "set[str]":
-    """Returns each spelling of the tests in a summary. SWE-bench cuts an id at its first space."""
+    """Returns each spelling that SWE-bench has for the tests in a summary."""
     names: set[str] = set()
     for found in filter(None, map(pattern.match, output.split("\n"))):
         whole = found.group(1).rstrip()
-        names.update((whole, whole.split(" - ")[0], whole.split()[0]))
-        names.add(whole.split()[0].rpartition("::")[2])
+        cut = whole.split()[0]
+        names.update((whole, whole.split(" - ")[0], cut, cut.rpartition("::")[2]))
+        # These are its spellings for Matplotlib, and for Requests, Pylint and Pydicom.
+        names.add(cut.replace("MouseButton.LEFT", "1").replace("MouseButton.RIGHT", "3"))
+        bracketed = re.match(r"(.*?)\[(.*)\]", cut)
+        if bracketed:
+            name, option = bracketed.groups()
+            is_path = re.fullmatch(r"/(?!/)[^*]*", option)
+            names.add(f"{name}[{'/' + option.rpartition('/')[2] if is_path else option}]")
     return names
 
 
@@ -35,7 +42,9 @@ def unittest_passes(output: str) -> "set[str]":
     for line in map(str.strip, output.split("\n")):
         found = UNITTEST_NAME.match(line)
         if found:
-            names = [f"{found.group(1)} ({found.group(2)})"]
+            # From Python 3.11 on, the test's own name is in the brackets too.
+            name, case = found.groups()
+            names = [f"{name} ({case})", f"{name} ({case}.{name})"]
         if " ... " in line + " ":
             names.append((line + " ").split(" ... ")[0])
         if UNITTEST_PASS.search(line):

@@ -24,6 +24,8 @@ KEYS = {
     "patch": "fix",
 }
 ID_KEYS = ("fail_to_pass", "pass_to_pass")
+# Some tasks list a piece of pytest's progress line as a test.
+_PROGRESS = re.compile(r"\[ *\d+%\]")
 _PYTEST_FILE = re.compile(r"(\w[^:]*\.py)::")
 
 
@@ -38,7 +40,8 @@ def ids_in(record: Mapping[str, Any]) -> list[str]:
             hint = 'Write it as ["tests/test_a.py::test_one"].'
             raise UsageError(f"{key.upper()} is not a list of test ids", hint)
         ids += listed
-    return list(dict.fromkeys(filter(None, map(str.strip, ids))))
+    named = filter(None, map(str.strip, ids))
+    return list(dict.fromkeys(each for each in named if not _PROGRESS.fullmatch(each)))
 
 
 def check_patch(ids: Sequence[str], repository: str, test_files: Sequence[str]) -> str:
