@@ -240,6 +240,36 @@ async def test_an_http_hook_denies_by_its_body(hooks, results_of, site):
     assert await results_of(bash("true")) == ["Denied: a hook refused it: No. Nothing ran."]
 
 
+async def test_an_http_hooks_plain_answer_is_not_for_the_model(hooks, results_of, site, model):
+    hooks(UserPromptSubmit={"type": "http", "url": site.page("/", "Received")})
+    await results_of(bash("true"))
+    assert site.requests and not any("Received" in it.text for it in model.requests[0].messages)
+
+
+async def test_a_condition_on_a_folder_holds_only_at_the_top(hooks, results_of, project):
+    hooks(PreToolUse={"command": "exit 2", "if": "Edit(src/**)"})
+    names = ["src/a", "vendor/src/a"]
+    await results_of(*(call("write", path=name, content="x") for name in names), mode="auto")
+    assert [(project / name).exists() for name in names] == [False, True]
+
+
+async def test_a_failure_and_a_notebook_have_the_fields_that_hooks_read(hooks, results_of, project):
+    hooks("Bash|NotebookEdit", PreToolUse=RECORD, PostToolUseFailure=RECORD)
+    notebook = json.dumps({"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5})
+    await results_of(bash("echo no; exit 3"), call("write", path="a.ipynb", content=notebook))
+    _, failure, change, *_ = heard(project)
+    assert failure["error"].startswith("Exit code 3\nno\n")
+    assert change["tool_input"]["notebook_path"] == str(project / "a.ipynb")
+
+
+async def test_a_question_is_heard_as_one_of_a_list(hooks, run, model, project):
+    hooks("AskUserQuestion", PreToolUse=RECORD)
+    model.script(call("ask", question="Which?", options=["a"]))
+    await run(tools=["ask"])
+    (asked,) = heard(project)[0]["tool_input"]["questions"]
+    assert (asked["question"], asked["options"]) == ("Which?", [{"label": "a"}])
+
+
 async def test_a_script_that_the_run_has_changed_is_not_run(hooks, run, model, project):
     put(project / "guard.sh", "")
     hooks("Bash", PreToolUse={"command": "sh", "args": ["${CLAUDE_PROJECT_DIR}/guard.sh"]})

@@ -76,7 +76,7 @@ class ClaudeCallHooks(Feature):
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
         def result(use: ToolUse) -> Payload:
             if outcome.is_error:
-                return {"error": outcome.text, "is_interrupt": False}
+                return {"error": claude_input.error_of(use, outcome), "is_interrupt": False}
             return {"tool_response": claude_input.response_of(use, outcome)}
 
         event = "PostToolUseFailure" if outcome.is_error else "PostToolUse"

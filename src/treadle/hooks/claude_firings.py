@@ -124,6 +124,9 @@ class ClaudeFirings:
         if hook.url and reply.outcome != "ok":
             # Over HTTP, only the body of a success has a say.
             reply, output, errors = reply._replace(outcome="failed"), "", output
+        elif hook.url and not output.lstrip("\ufeff \t\r\n").startswith("{"):
+            # A server's "OK" is not meant for the model, as a command's plain output is.
+            output = ""
         answer = answer_of(hook.event, hook.label, reply, output, errors)
         if reply.outcome == "failed" and answer.message and not (answer.decision or hook.is_users):
             return await self._with_cause(hook, answer, errors)

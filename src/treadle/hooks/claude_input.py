@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ NAMES = {
     "agent": {"task": "prompt", "role": "subagent_type", "background": "run_in_background"},
 }
 ANY_AGENT = "general-purpose"
+_EXIT_STATUS = re.compile(r"^\[exit status (\d+)", re.MULTILINE)
 
 
 class ToolUse(NamedTuple):
@@ -47,6 +49,8 @@ def uses_for(hook: ClaudeHook, action: Action, arguments: Fields, cwd: Path) -> 
     for use in uses:
         names = [use.name, *(name for name in others if name != "NotebookRead")]
         if name := next(filter(hook.matches, names), None):
+            if name == "NotebookEdit":
+                use = use._replace(input=use.input | {"notebook_path": use.input["file_path"]})
             found.append(use._replace(name=name if name in their_names(action.tool) else use.name))
     return found
 
@@ -63,6 +67,12 @@ def response_of(use: ToolUse, outcome: Outcome) -> object:
     return blocks if use.name.startswith("mcp__") else {"content": blocks}
 
 
+def error_of(use: ToolUse, outcome: Outcome) -> str:
+    """A failed call's text. For a command, hooks go by a first line that has its exit status."""
+    found = _EXIT_STATUS.findall(outcome.text) if use.name == "Bash" else []
+    return f"Exit code {found[-1]}\n{outcome.text}" if found else outcome.text
+
+
 def revised(action: Action, arguments: Fields, cwd: Path, updated: Fields) -> str | None:
     """Our arguments with a hook's changes, as JSON. None if those cannot be put in our words."""
     given, *more = uses_of(action, arguments, cwd)
@@ -75,7 +85,7 @@ def revised(action: Action, arguments: Fields, cwd: Path, updated: Fields) -> st
         name = ours.get(key, key)
         if is_foreign:
             fields[key] = value
-        elif value == given.input.get(key) or key == "description":
+        elif value == given.input.get(key) or key in ("description", "notebook_path"):
             continue
         elif action.tool == "edit" and name != "path" and "edits" in fields:
             fields["edits"] = [fields["edits"][0] | {name: value}]
@@ -119,6 +129,10 @@ def _spelt_out(action: Action, fields: Fields, paths: list[str]) -> Fields:
         case "agent":
             kind = fields.get("subagent_type") or ANY_AGENT
             return {"subagent_type": kind, "description": action.summary.partition("\n")[0]}
+        case "ask" if "question" in fields:
+            options = [{"label": label} for label in fields.get("options") or ()]
+            asked = {"question": fields["question"], "header": "", "multiSelect": False}
+            return {"questions": [asked | {"options": options}]}
         case "todo":
             status = {"done": "completed"}
             items = [(each["text"], each.get("status", "pending")) for each in fields["todos"]]

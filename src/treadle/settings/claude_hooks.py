@@ -123,7 +123,7 @@ def _hook(event: str, matcher: str, given: Any, anchors: Anchors) -> ClaudeHook:
         headers=handler.headers,
         timeout=handler.timeout or SHORTER_TIMEOUTS.get(event, TIMEOUT_SECONDS),
         conditions=tuple(
-            claude_rules.restriction(handler.condition, anchors) if handler.condition else ()
+            claude_rules.condition(handler.condition, anchors) if handler.condition else ()
         ),
         background=handler.background or handler.asyncRewake,
     )

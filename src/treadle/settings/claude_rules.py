@@ -25,6 +25,7 @@ _WHOLE_TOOLS = {
     "notebookread": ("read(*.ipynb)",),
 }
 _READERS, _WRITERS = ("read", "grep", "find", "ls"), ("write", "edit")
+_FILE_TOOLS = (*_READERS, *_WRITERS)
 # The rules that stand for `Tool(parameter:value)`, by our tool, the parameter and the value.
 _PARAMETERS = {
     ("bash", "run_in_background", "true"): "bash(background=true)",
@@ -63,13 +64,21 @@ def restriction(text: str, anchors: Anchors) -> list[str]:
         raise ValueError(f"Treadle has no tool like {name}")
     if pattern is None:
         return _whole(name)
-    if tool in (*_READERS, *_WRITERS):
-        kind = "read" if tool in _READERS else "write"
-        return _checked([f"{kind}({each})" for each in _paths(pattern, anchors, restricts=True)])
+    if tool in _FILE_TOOLS:
+        return _for_paths(tool, _paths(pattern, anchors, restricts=True))
     parameter = _PARAMETER.fullmatch(pattern)
     if parameter and (rule := _PARAMETERS.get((tool, parameter[1], parameter[2]))):
         return [rule]
     return _checked(_agents(pattern) if tool == "agent" else [_by_text(tool, name, pattern)])
+
+
+def condition(text: str, anchors: Anchors) -> list[str]:
+    """Our rules for a hook's `if`. It reads as a deny, but `src/**` is only the top's folder."""
+    name, pattern = _parts(text)
+    tool = claude_tools.our_name(name)
+    if tool in _FILE_TOOLS and pattern and pattern.endswith("/**"):
+        return _for_paths(tool, _paths(pattern, anchors, restricts=False))
+    return restriction(text, anchors)
 
 
 def allowance(text: str, anchors: Anchors) -> list[str]:
@@ -104,12 +113,17 @@ def _parts(text: str) -> tuple[str, str | None]:
     if not (found := _RULE.fullmatch(text.strip())):
         raise ValueError("it is not of the form Tool or Tool(pattern)")
     pattern = re.sub(r"\\([()])", r"\1", found[2] or "").strip()
-    is_a_path = claude_tools.our_name(found[1]) in (*_READERS, *_WRITERS)
+    is_a_path = claude_tools.our_name(found[1]) in _FILE_TOOLS
     return found[1], None if not pattern or (pattern == "*" and not is_a_path) else pattern
 
 
 def _whole(name: str) -> list[str]:
     return list(_WHOLE_TOOLS.get(name.lower(), [claude_tools.our_name(name)]))
+
+
+def _for_paths(tool: str, patterns: list[str]) -> list[str]:
+    kind = "read" if tool in _READERS else "write"
+    return _checked([f"{kind}({each})" for each in patterns])
 
 
 def _mcp(name: str) -> str:
