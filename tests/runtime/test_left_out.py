@@ -121,3 +121,10 @@ def test_whoever_hands_a_run_to_the_daemon_is_told(agent, model):
         assert "critic.md" in agent.run("go", "--detach").err
     finally:
         agent.cli("service", "stop")
+
+
+def test_restrictions_for_other_agents_that_do_not_bind_are_named(home, project):
+    put(project / ".cursor/cli.json", '{"permissions": {"deny": ["Shell(rm)"]}}')
+    put(project / ".claude/settings.json", '{"skillOverrides": {"deploy": "off"}}')
+    said = str(list_left_out(home, project))
+    assert "Cursor's permissions do not bind" in said and "skillOverrides" in said

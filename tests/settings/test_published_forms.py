@@ -37,6 +37,9 @@ def sent(home, project):
         (CLAUDE, "Now: !`touch ran`", "", f"Now: !`touch ran`\n\n{RUN_FIRST}"),
         (CLAUDE, "Use `!` or `x`", "", "Use `!` or `x`"),
         (PI, "$1; ${@:2}; ${@:2:1}; $@; ${4:-none}", "a b c", "a; b c; b; a b c; none"),
+        (CLAUDE, r"\$0 \$ARGUMENTS \\$1 \$HOME $1", "a", r"$0 $ARGUMENTS \\a \$HOME a"),
+        (CLAUDE, "Run ${CLAUDE_PROJECT_DIR}/check.sh", "", "Run ./check.sh"),
+        (PI, r"\$1 \$@", "a", r"\a \a"),
         (PI, "Look at $@", "", "Look at "),
         (CODEX, "$FILE for $WHY, at $$5", 'FILE=a.py WHY="two words"', "a.py for two words, at $5"),
     ],
@@ -72,6 +75,25 @@ def test_a_moved_home_keeps_its_placeholders(sent, tmp_path, monkeypatch):
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / ".config/moved"))
     put(tmp_path / ".config/moved/prompts/t.md", "Pay $$5")
     assert sent("/t") == "Pay $5"
+
+
+@pytest.mark.parametrize("word", ["true", "Yes", "ON", "1", "no"])
+def test_a_skill_is_kept_from_the_model_by_any_word_for_yes(home, project, word):
+    skill(project / ".claude/skills", "deploy", extra=f"disable-model-invocation: {word}\n")
+    assert list_skills(home, project).items["deploy"].manual == (word != "no")
+
+
+@pytest.mark.parametrize(
+    ("text", "manual"),
+    [
+        ("policy:\r\n  allow_implicit_invocation: False\r\n", True),
+        ('policy: {"allow_implicit_invocation": false}', True),
+        ("policy:\n  allow_implicit_invocation: true\n# allow_implicit_invocation: false", False),
+    ],
+)
+def test_codex_keeps_a_skill_from_the_model_in_a_file_beside_it(home, project, text, manual):
+    put(skill(project / ".agents/skills", "deploy").parent / "agents/openai.yaml", text)
+    assert list_skills(home, project).items["deploy"].manual == manual
 
 
 def test_claude_codes_skill_needs_no_description(home, project):

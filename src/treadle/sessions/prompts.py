@@ -12,6 +12,7 @@ from treadle.core.events import Message
 from treadle.core.grant import Action, Grant
 from treadle.core.regex import lazy_compile
 from treadle.policy.policy import Policy
+from treadle.settings.project import project_root
 from treadle.settings.skills import Skill, list_skills
 from treadle.settings.templates import Template, list_templates, templates_called
 from treadle.tools.bounds import MAX_BYTES
@@ -142,6 +143,9 @@ def _invoked(prompt: str, policy: Policy) -> str:
     if not (found := prompt_named(command[1].casefold(), policy.home, policy.cwd)):
         return prompt
     _check_readable(found.path, policy)
+    # The path is relative, so that it also holds in a worktree.
+    top = os.path.relpath(project_root(policy.cwd), policy.cwd)
+    found = found._replace(body=found.body.replace("${CLAUDE_PROJECT_DIR}", top))
     text = found.filled(arguments := (command[2] or "").strip())
     if isinstance(found, Template):
         return text

@@ -28,6 +28,7 @@ NO_HOOKS = "disableAllHooks"
 KEYS_OF_NOTE = (
     *("env", "model", "agent", "sandbox", "apiKeyHelper", "outputStyle", "enabledPlugins"),
     *("ignorePatterns", "disabledMcpjsonServers", "allowedTools", "disallowedTools", "deny", "ask"),
+    "skillOverrides",
 )
 _DECISIONS = ("allow", "ask", "deny")
 _RESTRICTS = re.compile(r"\b(deny|ask|PreToolUse)\b", re.IGNORECASE)

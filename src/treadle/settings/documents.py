@@ -64,6 +64,9 @@ class MarkdownFile(NamedTuple):
         whole = value.encode(errors="replace").decode() if isinstance(value, str) else ""
         return " ".join(whole.split())
 
+    def is_on(self, key: str) -> bool:
+        return self.line(key).lower() in ("true", "yes", "on", "1")
+
     def words(self, key: str) -> str:
         """Like `line`, for a field that may also be a list."""
         value = self.fields.get(key)

@@ -25,10 +25,12 @@ _TEMPLATES = "Templates go in .treadle/prompts, as Markdown."
 UNUSED = {
     ".cursorignore": f"it hides no file from Treadle. {_DENY}",
     ".claudeignore": f"it hides no file from Treadle. {_DENY}",
+    ".cursor/cli.json": f"Cursor's permissions do not bind. {_DENY}",
     ".codex/rules": "Codex's rules for commands do not bind. Write them under [permissions].",
     ".codex/hooks.json": "Codex's hooks do not run. Write them under [[hooks]].",
     ".cursor/hooks.json": "Cursor's hooks do not run. Write them under [[hooks]].",
     ".codex/agents": f"Codex's agents are not read. {_ROLES}",
+    ".cursor/skills": "Cursor's skills are not read. Those in .agents/skills are, by both.",
     ".github/agents": f"Copilot's agents are not read. {_ROLES}",
     ".github/prompts": f"Copilot's prompts are not read. {_TEMPLATES}",
     ".gemini/commands": f"Gemini's commands are not read. {_TEMPLATES}",

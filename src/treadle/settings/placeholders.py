@@ -14,8 +14,10 @@ _OTHERS = (
     r"|\$\{@:(?P<start>\d{1,3})(?::(?P<count>\d{1,3}))?\}"
     r"|\$\{(?P<optional>[1-9]):-(?P<default>[^}\n]{0,1000})\}"
 )
-_PLACEHOLDER = re.compile(f"(?P<awk>{_AWK})|(?P<all>{_ALL})|{_POSITION}|{_OTHERS}")
-_ONLY_ALL = re.compile(f"(?P<all>{_ALL})")
+# In Claude Code's files, a single backslash keeps a placeholder from being filled.
+_ESCAPE = r"(?P<escape>(?<!\\)\\)?"
+_PLACEHOLDER = re.compile(f"(?P<awk>{_AWK})|{_ESCAPE}(?:(?P<all>{_ALL})|{_POSITION}|{_OTHERS})")
+_ONLY_ALL = re.compile(f"{_ESCAPE}(?P<all>{_ALL})")
 # Unlike in a shell, an apostrophe inside a word and a backslash are ordinary characters.
 _WORD = re.compile(r"""([A-Z][A-Z0-9_]*=)?(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))""")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
@@ -35,22 +37,22 @@ def fill(body: str, arguments: str, invocation: Invocation) -> tuple[str, bool]:
     named |= {name: "".join(words[n : n + 1]) for n, name in enumerate(invocation.names)}
     agent = invocation.agent
     # Claude Code counted from 1, and now counts from 0. Only the newer files use $0.
-    prose = _PLACEHOLDER.finditer(_CODE.sub("", body))
+    prose = (each for each in _PLACEHOLDER.finditer(_CODE.sub("", body)) if not each["escape"])
     first = 0 if agent == "claude" and any(each["position"] == "0" for each in prose) else 1
     # Elsewhere, with nothing to put in their place, these are more likely a shell's.
     takes_slices = agent == "pi" or (agent != "claude" and bool(words))
     taken = False
 
-    def value_of(found: re.Match[str]) -> str | None:
+    def value_of(found: re.Match[str], token: str) -> str | None:
         if found["all"]:
             return "".join(words[int(found["index"]) :][:1]) if found["index"] else arguments
         if found["position"] and words and int(found["position"]) >= first:
             return "".join(words[int(found["position"]) - first :][:1])
         if found["word"]:
             return named.get(found["word"])
-        if found[0] == "$$" and agent == "codex":
+        if token == "$$" and agent == "codex":
             return "$"
-        if found[0] == "$@" and takes_slices:
+        if token == "$@" and takes_slices:
             return arguments
         if found["start"] and takes_slices:
             rest = words[max(int(found["start"]) - 1, 0) :]
@@ -63,9 +65,13 @@ def fill(body: str, arguments: str, invocation: Invocation) -> tuple[str, bool]:
         nonlocal taken
         if found.lastgroup == "awk":
             return _ONLY_ALL.sub(replace, found[0])
-        value = value_of(found)
-        taken = taken or (bool(value) and found[0] != "$$")
-        return found[0] if value is None else value
+        escape, token = found["escape"] or "", found[0].removeprefix("\\")
+        if escape and agent == "claude":
+            is_one = found["all"] or found["position"] or found["word"] in invocation.names
+            return token if is_one else found[0]
+        value = value_of(found, token)
+        taken = taken or (bool(value) and token != "$$")
+        return found[0] if value is None else escape + value
 
     text = (_PLACEHOLDER if invocation.positional else _ONLY_ALL).sub(replace, body)
     # The model's own calls are confined, judged and recorded, so it is the one to run them.

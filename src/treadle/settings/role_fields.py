@@ -49,16 +49,13 @@ def translate(document: MarkdownFile, keys: tuple[str, ...], source: str) -> Tra
     if asking not in _PERMISSION_MODES:
         spelt = document.line("permissionmode")[:40]
         ignored.append(f"`permissionMode: {spelt}` is not used, so the session's mode stays")
-    if asking == "plan" or document.line("readonly").lower() == "true":
+    if asking == "plan" or document.is_on("readonly"):
         fields["mode"] = fields.get("mode") or "read-only"
     if given.get("maxturns"):
         fields.setdefault("max_steps", given["maxturns"])
     if document.line("effort").lower() in get_args(Think):
         fields.setdefault("think", given["effort"])
-    if "/" not in document.line("model") and fields.pop("model", "") not in (
-        "",
-        "inherit",
-    ):
+    if "/" not in document.line("model") and fields.pop("model", "") not in ("", "inherit"):
         ignored.append("`model` names no provider, so the session's model stays")
     if (servers := given.get("mcpservers")) and not all(isinstance(s, str) for s in _list(servers)):
         ignored.append("the servers under `mcpServers` are not started. Put them in .mcp.json")

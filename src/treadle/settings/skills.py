@@ -1,5 +1,7 @@
 """Agent Skills: folders with a `SKILL.md`, as https://agentskills.io/specification has them."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,10 +21,14 @@ from treadle.settings.documents import (
     invocation_of,
     read_document,
 )
+from treadle.settings.validation import read_text
 
 FOLDER = "skills"
 FILE_NAME = "SKILL.md"
 OTHERS = (".pi/skills", ".codex/skills", ".claude/skills", ".agents/skills")
+# Codex keeps a skill's settings in this file beside it.
+CODEX_SETTINGS = "agents/openai.yaml"
+_NOT_IMPLICIT = r"(?im)^[^#\n]*\ballow_implicit_invocation\W*: *\W?false\b"
 # Every request carries the list.
 MAX_SKILL_LIST_CHARS = 30_000
 
@@ -85,10 +91,15 @@ def read_skill(path: Path) -> Skill:
     opening = document.body.partition("\n")[0].lstrip("# ") if may_serve else ""
     if not (description := document.description or opening):
         raise UsageError(f"{path} has no description", "Add `description:` to its front matter.")
-    manual = document.line("disablemodelinvocation").lower() == "true"
+    manual = document.is_on("disablemodelinvocation") or _is_manual_in_codex(path.parent)
     name = document.line("name") or path.parent.name
     description = f"{description} {document.line('whentouse')}".strip()
     # The specification has no placeholders, so in most skills $1 is a script's own.
     takes_arguments = bool(invocation.hint or invocation.names or invocation.agent == "claude")
     invocation = invocation._replace(positional=takes_arguments)
     return Skill(name, description[:MAX_DESCRIPTION_CHARS], path, document.body, manual, invocation)
+
+
+def _is_manual_in_codex(folder: Path) -> bool:
+    path = folder / CODEX_SETTINGS
+    return os.path.isfile(path) and bool(re.search(_NOT_IMPLICIT, read_text(path)))
