@@ -41,6 +41,17 @@ async def test_no_change_costs_no_request_and_no_session(repo, review, model, ru
     assert (model.requests, await runner.sessions()) == ([], [])
 
 
+async def test_uncommitted_changes_in_a_submodule_are_listed(repo, review, tmp_path):
+    (library := tmp_path / "library").mkdir()
+    commit(library, {"a": "1"})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "-q", "add", str(library), "lib")
+    git(repo, "commit", "-qm", "Add a library")
+    assert (await review()).left_out == {}
+    write(repo, {"lib/a": "2"})
+    found = await review()
+    assert list(found.left_out) == ["lib/"] and "lib/" in found.text
+
+
 async def test_a_commit_is_seen_as_it_was(repo, review, model):
     commit(repo, {"calc.py": BROKEN})
     commit(repo, {"calc.py": "later\n"})

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,13 @@ from treadle.review import Subject
 from treadle.work.trees import Comparison
 from treadle.workspace.disposable import holds_dependencies, is_cache
 from treadle.workspace.git import SUBMODULE, Blob, Git
+from treadle.workspace.worktrees import submodules
 
 MAX_UNTRACKED_BYTES = 10_000_000
 MAX_TITLE_CHARS = 120
 CLOSED = "a rule keeps it from being read"
 FILTERED = "it needs one of git's filters"
+IN_SUBMODULE = "it is a submodule with uncommitted changes, which a review started in it covers"
 FETCH_MORE = "If the clone is shallow, fetch more of it: `git fetch --unshallow`."
 
 
@@ -53,6 +56,7 @@ def uncommitted(git: Git, policy: Policy) -> Change:
         wanted = [path for path in paths if path not in left_out]
         trial.update_index(wanted, "--add", "--remove", "--replace")
         new = trial.text("write-tree")
+    left_out |= dict.fromkeys(_edited_in_submodules(git), IN_SUBMODULE)
     return Change("the uncommitted changes", _tree_of(git, head), new, head, True, left_out)
 
 
@@ -136,6 +140,13 @@ def _index_copy(git: Git) -> Iterator[Git]:
             shutil.copy2(index, f"{scratch}/index")
         whole = git.with_config({"core.splitIndex": "false", "core.safecrlf": "false"})
         yield whole.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+
+
+def _edited_in_submodules(git: Git) -> Iterator[str]:
+    """Yields the submodules, at any depth, with changes that no commit of theirs has."""
+    for inner in islice(submodules.with_inner(git), 1, None):
+        if _without_dependencies(inner.folder, inner.uncommitted_paths()):
+            yield f"{inner.folder.relative_to(git.folder)}/"
 
 
 def _without_dependencies(top: Path, paths: list[str]) -> list[str]:
