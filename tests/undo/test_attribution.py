@@ -1,6 +1,7 @@
 """Undo takes back what the run did, and asks where it cannot tell."""
 
 import asyncio
+import subprocess
 import sys
 from pathlib import Path
 
@@ -305,7 +306,17 @@ def test_at_a_terminal_undo_shows_the_doubtful_files_and_asks(agent, model):
     assert asked.code == 0 and texts(agent.project) == {}
 
 
+@pytest.fixture(params=["files", "reftable"])
+def any_refs(request, project):
+    """A repository in each of git's ways to keep refs."""
+    if request.param == "reftable":
+        made = subprocess.run(["git", "init", "-qb", "main", "--ref-format=reftable", project])
+        if made.returncode:
+            pytest.skip("this git does not have that format")
+
+
 @slow
+@pytest.mark.usefixtures("any_refs")
 @pytest.mark.parametrize(
     "adds",
     [
@@ -325,10 +336,14 @@ async def test_a_file_that_the_users_other_branch_tracks_too_stays(play, undo, p
     assert "f" in raised.value.doubts and "made" not in raised.value.doubts
     await undo(keep_edits=True)
     assert git(project, "status", "--short", "--branch") == "## other"
-    assert texts(project)["f"] == "same\n" and git(project, "rev-list", "--count", "main") == "1"
+    assert texts(project)["f"] == "same\n"
+    # Reftables are kept as a whole, so there the user's switch leaves the run's commit too.
+    if not (project / ".git/reftable").exists():
+        assert git(project, "rev-list", "--count", "main") == "1"
 
 
 @slow
+@pytest.mark.usefixtures("any_refs")
 async def test_a_switch_of_branch_that_brings_no_file_raises_no_doubt(play, undo, project):
     commit(project, {"a": "main\n"})
     await play(bash("touch f; git add f; git commit -qm run"), bash("git checkout -qb runs"))
@@ -374,6 +389,28 @@ async def test_undo_puts_a_worktree_back_on_its_branch(play, undo, project, home
     await undo()
     await play(bash("touch d; git add d; git commit -qm three"), mode=mode)
     assert git(project, "log", "--format=%s", "main..treadle/s").split() == ["three", "one"]
+
+
+@slow
+@pytest.mark.usefixtures("any_refs")
+async def test_a_worktree_goes_back_from_a_branch_that_the_run_made(play, undo, project, home):
+    commit(project, {"a": "0\n"})
+    await play(bash("git checkout -qb side; touch b"), worktree=True, mode="full")
+    await undo()
+    assert git(home / "worktrees/s/work", "status", "--short", "--branch") == "## treadle/s"
+
+
+@slow
+def test_what_the_user_saved_during_a_command_is_named_and_can_be_had_back(agent, model):
+    agent.write("thesis.md", "old")
+    model.script(bash("touch began; until [ -e go ]; do sleep 0.02; done"), say("done"))
+    running = agent.start("go", "--mode", "auto").when(exists="began")
+    write(agent.project, {"thesis.md": "saved meanwhile", "go": ""})
+    running.wait()
+    said = agent.cli("undo")
+    assert "changed thesis.md" in said.out + said.err and "--recover" in said.out + said.err
+    agent.cli("undo", "--redo")
+    assert agent.read("thesis.md") == "saved meanwhile"
 
 
 @slow

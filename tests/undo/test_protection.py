@@ -74,6 +74,21 @@ async def test_in_the_users_home_only_new_things_can_be_changed(run, model):
     assert texts == ["mine", "mine", "2\n"]
 
 
+async def test_in_the_users_home_a_link_that_a_command_changes_is_put_back(run, model):
+    write(folder := Path.home().resolve(), {"dotfiles/rc": "mine"})
+    for name in ("gone", "edited"):
+        (folder / name).symlink_to("dotfiles/rc")
+    model.script(
+        scripted("rm gone; sed -i s/mine/theirs/ edited; ln -s dotfiles own"),
+        scripted("rm own"),
+        say("done"),
+    )
+    assert (await run(mode="auto", cwd=folder)).status == "completed"
+    assert [os.readlink(folder / name) for name in ("gone", "edited")] == ["dotfiles/rc"] * 2
+    assert (folder / "edited.new").read_text() == "theirs" and not (folder / "own").exists()
+    assert "edited.new" in model.requests[1].tool_results[-1]
+
+
 SUSPENDS_ITSELF = """
 import os, signal, sys
 from pathlib import Path

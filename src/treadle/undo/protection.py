@@ -23,6 +23,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
 from treadle.undo.intervals import quoted, unquoted
+from treadle.undo.links import LINKS, put_back, targets_of
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import interruptible
@@ -78,6 +79,8 @@ class LargeFiles(Protection):
         # What had no copy when each effect began. After a crash, what it made counts as the user's.
         self._before: dict[str, dict[str, str]] = {}
         self._told: set[str] = set()
+        # By call: what to say of the links that were put back.
+        self._remarks: dict[str, list[str]] = {}
 
     @property
     def _applies(self) -> bool:
@@ -93,7 +96,7 @@ class LargeFiles(Protection):
             if not self._snapshot_was_tried:
                 return {}
         with suppress(OSError):
-            return {str(path): NO_SNAPSHOT for path in cwd.iterdir() if not path.is_symlink()}
+            return {str(path): NO_SNAPSHOT for path in cwd.iterdir()}
         return {}
 
     def _made(self) -> set[str]:
@@ -136,8 +139,17 @@ class LargeFiles(Protection):
             self._told |= new
             names = ", ".join(os.path.relpath(path, self.session.cwd) for path in sorted(new))
             self.session.show(Notice(NOTICE.format(paths=one_line(names, MAX_NAMED_CHARS))))
+        bare = {path for path, why in now.items() if why == NO_SNAPSHOT}
+        if intent.action.confined and bare:
+            note = LINKS.about(intent.call)
+            # After a crash, the first record stands.
+            if not note.get(self.session.state) and (found := targets_of(bare - self._made())):
+                await self.session.commit(note.event(found))
 
     async def effect_ends(self, intent: Intent) -> None:
+        if found := (note := LINKS.about(intent.call)).get(self.session.state):
+            self._remarks[intent.call] = await asyncio.to_thread(put_back, found)
+            await self.session.commit(note.event(None))
         await self.end(intent.call)
 
     async def begin(self, effect: str) -> None:
@@ -165,6 +177,8 @@ class LargeFiles(Protection):
         return launch, replace(layout, protected=(*layout.protected, *there))
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        if remarks := self._remarks.pop(call, None):
+            outcome = replace(outcome, text="\n".join([outcome.text.rstrip(), *remarks]))
         if not (action.confined and self._told):
             return outcome
         from treadle.sandbox import refusals

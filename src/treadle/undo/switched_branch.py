@@ -1,15 +1,16 @@
 """Keeps undo from removing the files of a branch to which the user has switched since a run."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from treadle.undo.attribution import Attribution, RunDelta
 from treadle.undo.intervals import Point
 from treadle.workspace.git import Git, GitError, open_checkout
 from treadle.workspace.git_state import GitChange
-from treadle.workspace.git_state.archive import archive_of
+from treadle.workspace.git_state.archive import File, archive_of
 from treadle.workspace.git_state.contents import Contents
 from treadle.workspace.snapshots import SnapshotStore, restore
 from treadle.workspace.snapshots.changes import PathChange
@@ -29,6 +30,7 @@ def doubt_tracked_files(found: Attribution, points: Sequence[Point], now: Point)
         folder = Path(git.text("rev-parse", "--absolute-git-dir"))
         head_in = cache(lambda state: _recorded_head(store, state, folder))
         moved_to = _values_of(found.git.values(), folder / "HEAD")
+        moved_to += _moves_in_reftables(found.git.values(), store, folder)
         if moved_to and moved_to[-1] == head_in(now.git):
             return
 
@@ -52,9 +54,39 @@ def _recorded_head(store: SnapshotStore, state: str, git_dir: Path) -> str | Non
     archive = archive_of(store)
     repositories = archive.load(state)
     if folder := max(filter(git_dir.is_relative_to, repositories), key=len, default=None):
-        name = str(git_dir.relative_to(folder) / "HEAD")
-        return Contents(archive, folder, repositories[folder]).ref(name)
+        contents, inside = (
+            Contents(archive, folder, repositories[folder]),
+            git_dir.relative_to(folder),
+        )
+        if tables := contents.tables(str(inside / "reftable")):
+            return _head_in_reftables(store, tables)
+        return contents.ref(str(inside / "HEAD"))
     return None
+
+
+def _head_in_reftables(store: SnapshotStore, tables: Iterable[tuple[str, File]]) -> str:
+    """Only git reads a reftable, so the recorded ones become those of an empty repository."""
+    archive = archive_of(store)
+    hashes = Git(store.top).text("rev-parse", "--show-object-format")
+    with tempfile.TemporaryDirectory() as scratch:
+        git = Git(Path(scratch))
+        git.run(
+            "init", "--bare", "--template=", "--ref-format=reftable", f"--object-format={hashes}"
+        )
+        for name, file in tables:
+            Path(scratch, "reftable", Path(name).name).write_bytes(archive.content(file))
+        return git.with_env(GIT_DIR=scratch).head()
+
+
+def _moves_in_reftables(
+    chains: Iterable[list[RunDelta[GitChange]]], store: SnapshotStore, git_dir: Path
+) -> list[str]:
+    """Lists what the runs themselves moved HEAD to, where all refs are recorded as one."""
+    head_in, moves = cache(partial(_head_in_reftables, store)), list[str]()
+    for before, after in (delta.change for chain in chains for delta in chain):
+        if before and after and Path(after.item.folder, after.item.name) == git_dir / "reftable":
+            moves += {head_in(after.value)} - {head_in(before.value)}
+    return moves
 
 
 def _values_of(chains: Iterable[list[RunDelta[GitChange]]], ref: Path) -> list[object]:

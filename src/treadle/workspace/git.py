@@ -32,6 +32,8 @@ PASSED_ON = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_N
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 # The mode of a submodule's entry in a tree.
 SUBMODULE = "160000"
+# All that the file `HEAD` holds in a repository that keeps its refs in reftables.
+HEAD_IN_REFTABLE = "ref: refs/heads/.invalid"
 # Each key that names a program, and what stands in for it. A merge that needs one conflicts.
 DISARMED = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
@@ -182,6 +184,20 @@ class Git(Struct, frozen=True):
     def current_branch(self) -> str | None:
         ref = self.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
         return ref.removeprefix("refs/heads/") or None
+
+    def users_setting(self, key: str, type: str) -> str:
+        """Returns the user's value, and not the one with which Treadle's own git overrides it."""
+        found = self.fields(
+            "config", "-z", "--show-scope", f"--type={type}", "--get-all", key, ok=(0, 1)
+        )
+        pairs = zip(found[::2], found[1::2], strict=True)
+        return next(reversed([value for scope, value in pairs if scope != "command"]), "")
+
+    def head(self) -> str:
+        """Returns what HEAD holds, as its file would: "ref: " and a name, or a commit's id."""
+        if ref := self.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)):
+            return f"ref: {ref}"
+        return self.text("rev-parse", "--verify", "HEAD")
 
     def uncommitted_paths(self) -> list[str]:
         """Lists what is not committed. A repository within is a folder, with "/" at its end."""

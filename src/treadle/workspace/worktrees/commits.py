@@ -9,7 +9,7 @@ from pathlib import Path
 
 from treadle.workspace import disposable
 from treadle.workspace.disposable import holds_dependencies, is_cache
-from treadle.workspace.git import HASHES, Git, GitError, open_checkout
+from treadle.workspace.git import HASHES, HEAD_IN_REFTABLE, Git, GitError, open_checkout
 from treadle.workspace.worktrees import ignored, submodules
 from treadle.workspace.worktrees.working_copy import WorkingCopy
 from treadle.workspace.worktrees.worktree import Worktree
@@ -149,11 +149,11 @@ def branch_tip(home: Path, folder: Path) -> str:
 
 def stray_head(home: Path, folder: Path) -> str:
     """Returns what HEAD holds if the worktree around the folder is off its branch, or else ""."""
-    with suppress(OSError, ValueError):
+    with suppress(GitError, OSError, ValueError):
         if (worktree := Worktree.around(home, folder)) and (private := worktree.private_git):
             head = (private.real_own / "HEAD").read_text().strip()
-            # The second is all that a repository with reftable keeps in the file.
-            return "" if head in (f"ref: {worktree.ref}", "ref: refs/heads/.invalid") else head
+            head = Git(worktree.path).head() if head == HEAD_IN_REFTABLE else head
+            return "" if head == f"ref: {worktree.ref}" else head
     return ""
 
 
