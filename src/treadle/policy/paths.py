@@ -157,6 +157,9 @@ class FileRules:
         names = folded.removeprefix(str(root).casefold()).split("/")
         if ".git" in names or any(under(root / ".git" / name) for name in ("", "hooks", "config")):
             return f"{path} is git's own, and can make it run programs"
+        # A worktree's hooks reach the user's checkout only by a merge.
+        if not inside(cwd, home) and any(map(under, _hook_paths(root))):
+            return f"{path} is among git's hooks, which your next commit runs outside the sandbox"
         if PROJECT_FOLDER in names or under(root / PROJECT_FOLDER):
             return f"{path} is among the project's settings for Treadle"
         theirs = [*(root / name for name in CLAUDE_CONTROLS), claude_home() / "settings.json"]
@@ -171,6 +174,12 @@ class FileRules:
             rules = (rule for rule in self.by_decision("allow", writing) if rule.covers(path))
             if not any(self.guard(base, writing=writing) for r in rules for base in r.bases):
                 yield ask(reason, "write" if writing else "read", pattern_for(path, self.cwd))
+
+
+def _hook_paths(root: Path) -> list[Path]:
+    from treadle.policy.git_hooks import hook_paths
+
+    return hook_paths(root)
 
 
 def _literal_in(pattern: str) -> str:

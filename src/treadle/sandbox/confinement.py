@@ -194,6 +194,7 @@ def _restricted(
 
 
 def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path]) -> Layout:
+    from treadle.policy.git_hooks import hook_paths
     from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
     from treadle.workspace.worktrees.worktree import Worktree
 
@@ -241,6 +242,8 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     protected += [top / ".git" for top in tops if (top / ".git").is_file()]
     for each in () if discarded else own_git:
         protected += git_folders.control_files(each)
+    # A worktree's hooks reach the user's checkout only by a merge.
+    protected += () if apart or discarded else hook_paths(root)
 
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in tops if Worktree.around(home, top)]

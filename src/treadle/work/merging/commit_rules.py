@@ -48,24 +48,15 @@ class CommitRules(NamedTuple):
 
 def read_rules(git: Git, *, diverged: bool = False) -> CommitRules:
     """As in git, the hook for merge commits applies only if both sides have new commits."""
-    signs = _setting(git, "commit.gpgSign", "bool") == "true"
+    signs = git.users_setting("commit.gpgSign", "bool") == "true"
     common = Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
-    named = _setting(git, "core.hooksPath", "path")
+    named = git.users_setting("core.hooksPath", "path")
     folder, top = (git.folder / (named or common / "hooks")).resolve(), git.folder.resolve()
     wanted = (name for name in HOOKS if diverged or name != MERGE_HOOK)
     hooks = tuple(name for name in wanted if _is_executable(folder / name))
     if folder.is_relative_to(top) and not folder.is_relative_to(common):
         folder = folder.relative_to(top)
     return CommitRules(hooks, str(folder), signs)
-
-
-def _setting(git: Git, key: str, type: str) -> str:
-    """Returns the user's value, and not the one with which Treadle's own git overrides it."""
-    found = git.fields(
-        "config", "-z", "--show-scope", f"--type={type}", "--get-all", key, ok=(0, 1)
-    )
-    pairs = zip(found[::2], found[1::2], strict=True)
-    return next(reversed([value for scope, value in pairs if scope != "command"]), "")
 
 
 def _is_executable(path: Path) -> bool:
