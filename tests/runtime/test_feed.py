@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 
 import treadle
 from tests.undo.support import Held
+from treadle.client.session import in_frames
 from treadle.runtime import feed
 from treadle.store import log
 from treadle.testing import call, say
@@ -26,6 +29,14 @@ async def test_a_slow_reader_holds_up_nothing_and_misses_nothing_stored(
     for session in ("s", "s~c2"):
         whole = await runner._runtime.db.read(log.read, session)
         assert stored(records, session) == stored(whole, session)
+
+
+async def test_a_resting_reader_misses_nothing_and_does_not_outlast_the_run(model, runner, start):
+    model.script(call("ls"), say("done"))
+    async with asyncio.timeout(60):
+        records = [record async for record in in_frames(await start(), 3600)]
+    whole = await runner._runtime.db.read(log.read, "s")
+    assert stored(records, "s") == stored(whole, "s")
 
 
 async def test_a_reader_sees_the_reply_as_it_streams(model, start):

@@ -9,7 +9,7 @@ import click
 from treadle.cli.common import on_signals, print_json, tell, warn
 from treadle.cli.progress import Progress
 from treadle.cli.questions import ask_all, at_terminal
-from treadle.client.session import Run, Session, run_of
+from treadle.client.session import Run, Session, in_frames, run_of
 from treadle.core import events as ev
 from treadle.core.text import plain
 from treadle.runtime.driver import Driver
@@ -19,6 +19,9 @@ from treadle.sessions.caller import CallerResources
 from treadle.sessions.steer import left_out_notices, unattended_notice
 
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
+
+# What comes faster than this, as a stream's fragments do, is printed together.
+FRAME_SECONDS = 0.03
 
 
 class Foreground:
@@ -63,7 +66,7 @@ class Foreground:
     async def _follow(self, run: Run, progress: Progress) -> None:
         # A run that was parked already has no new event to announce its question.
         attended = self.caller.attended and await self._ask(run, progress)
-        async for record in run:
+        async for record in in_frames(run, FRAME_SECONDS):
             if (shown := self.shows(record, run.session.id)) and self.as_json:
                 print_json(record.to_dict())
             elif shown:

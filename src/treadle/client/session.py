@@ -356,11 +356,14 @@ class Run:
             text = f"the answer does not fit the output_type: {error}"
             return replace(result, status="failed", text=text, value=None)
 
-    async def __aiter__(self) -> AsyncIterator[Record]:
+    def __aiter__(self) -> AsyncIterator[Record]:
+        return self._records(rest=0)
+
+    async def _records(self, rest: float) -> AsyncIterator[Record]:
         id, first = self.session.id, self._after + 1
         over = asyncio.ensure_future(self.wait())
         try:
-            async with aclosing(self._runtime.follow(id, self._after, over)) as records:
+            async with aclosing(self._runtime.follow(id, self._after, over, rest)) as records:
                 async for record in records:
                     later = record.session == id and (record.seq or 0) > first
                     if later and isinstance(record.event, RunStarted):
@@ -368,6 +371,11 @@ class Run:
                     yield record
         finally:
             over.cancel()
+
+
+def in_frames(run: Run, seconds: float) -> AsyncIterator[Record]:
+    """Gives a run's records to a reader who draws them, and wakes it at most this often."""
+    return run._records(rest=seconds)
 
 
 def run_of(driver: Driver, after: int | None = None) -> Run:

@@ -83,7 +83,7 @@ class Note(Key[T]):
         super().__init__(topic, survives, NOTES)
 
     def get(self, state: State) -> T | None:
-        return self.decode(state.notes.get(self.name))
+        return self.decode(state.notes[self.name]) if self.name in state.notes else None
 
     def event(self, value: T | None, text: str = "") -> Noted:
         """Returns the event that sets the note, or with None forgets it. Front ends show `text`."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
+_OBJECT = msgspec.json.Decoder(Json)
 
 
 def well_formed(text: str) -> str:
@@ -32,7 +33,7 @@ def decode(text: str) -> Any:
 def json_object(text: str | bytes) -> Json | None:
     """The object that the text holds, if it is strict JSON."""
     try:
-        return msgspec.json.decode(text, type=Json)
+        return _OBJECT.decode(text)
     except (ValueError, RecursionError):
         return None
 

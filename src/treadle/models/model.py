@@ -63,7 +63,8 @@ class Model:
 
     async def info(self) -> ModelInfo:
         """Returns its limits and price. The first call may load the price table."""
-        return await asyncio.shield(self._seek_info())
+        info = self._seek_info()
+        return info.result() if info.done() else await asyncio.shield(info)
 
     def estimate_input(self, request: ModelRequest) -> int:
         return self._history.estimate(request)

@@ -42,10 +42,10 @@ class EventReader:
         events = []
         for marked in lines:
             line = marked.removeprefix(BOM_UTF8)
-            if line.startswith(b"data:"):
+            if line[:5] == b"data:":
                 self._data += line[5:] + b"\n"
-            elif not line:
-                if data := self._data.decode(errors="replace").strip():
+            elif self._data and not line:
+                if data := self._data.decode("utf-8", "replace").strip():
                     events.append(data)
                 self._data.clear()
         return events

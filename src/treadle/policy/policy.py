@@ -84,7 +84,7 @@ class Policy:
         if self.mode == "read-only" and not (action.read_only or action.confined):
             return Verdict("deny", "this session is read-only")
         objections = [*self._objections(action), *by_argument(self.rules, action.tool, arguments)]
-        verdict = strictest(objections) if objections else ALLOW
+        verdict = strictest(objections)
         return ALLOW if self.mode == "full" and verdict.decision == "ask" else verdict
 
     def denied_path_filter(self, action: Action | None = None) -> Callable[[str], bool]:

@@ -77,14 +77,17 @@ def as_they_look(texts: Iterable[str]) -> Iterator[str]:
 
 def named(rules: Rules, decision: str, *tools: str) -> list[Rule]:
     """The rules of one decision that name any of the tools."""
-    texts = getattr(rules, decision)
+    if not (texts := getattr(rules, decision)):
+        return []
     parsed = map(Rule.parse, texts if decision == "allow" else as_they_look(texts))
     return [rule for rule in parsed if any(matches(rule.tool, tool.lower()) for tool in tools)]
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:
     """Returns the strictest verdict. It offers rules only if they settle every question."""
-    verdicts = [ALLOW, *verdicts]
+    if not (verdicts := [each for each in verdicts if each != ALLOW]):
+        return ALLOW
+    verdicts.insert(0, ALLOW)
     worst = max(verdicts, key=lambda each: (STRICTNESS[each.decision], bool(each.reason)))
     offers = [each.always for each in verdicts if each.decision != "allow"]
     always = (rule for offer in offers for rule in offer) if all(offers) else ()

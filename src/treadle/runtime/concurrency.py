@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,19 +16,27 @@ class Signal:
     """
 
     def __init__(self) -> None:
-        self._event = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
 
     def fire(self) -> None:
-        self._event.set()
-        self._event.clear()
+        for woken in self._waiting:
+            _wake(woken)
 
     async def wait(self, seconds: float | None = None) -> None:
-        if seconds is None:
-            await self._event.wait()
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._event.wait()
+        loop = asyncio.get_running_loop()
+        self._waiting.append(woken := loop.create_future())
+        timer = None if seconds is None else loop.call_later(seconds, _wake, woken)
+        try:
+            await woken
+        finally:
+            self._waiting.remove(woken)
+            if timer:
+                timer.cancel()
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)
 
 
 class Slots:

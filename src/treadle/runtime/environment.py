@@ -58,6 +58,8 @@ class RunEnvironment(Struct, frozen=True, dict=True):
 
     def with_asked_model(self, settings: RunSettings, model: str) -> RunSettings:
         """Changes to a model that the agent names. Only the user can bring in a cloud account."""
+        if model == settings.model:
+            return settings
         provider = self.models.provider_name(model)
         in_use = map(self.models.provider_name, (settings.model, *settings.fallbacks))
         if provider not in in_use and self.models.is_for_other_work(model):
@@ -94,11 +96,10 @@ class RunEnvironment(Struct, frozen=True, dict=True):
         # The model is never shown a secret, and its own words go back to it exactly as they were.
         if isinstance(item, ev.Reply):
             return item
-        changes: dict[str, Any] = {
-            name: cleaned
-            for name in ("text", "diff", "answer")
-            if (text := getattr(item, name, "")) and (cleaned := self.clean_text(text)) != text
-        }
+        changes: dict[str, Any] = {}
+        for name in ("text", "diff", "answer"):
+            if (text := getattr(item, name, "")) and (cleaned := self.clean_text(text)) != text:
+                changes[name] = cleaned
         if isinstance(action := getattr(item, "action", None), Action):
             changes["action"] = self.clean(action)
         return replace(item, **changes) if changes else item  # type: ignore[type-var]

@@ -139,7 +139,8 @@ class FeatureSet:
     def with_canonical_calls(self, events: Sequence[Event]) -> Sequence[Event]:
         """Respells calls as they enter the log, so that every reader sees our spelling."""
         # Calls that come together with their results were run by another agent, with its own tools.
-        if any(isinstance(event, ToolResult) for event in events):
+        kinds = set(map(type, events))
+        if Reply not in kinds or ToolResult in kinds:
             return events
         return [self._respelled(each) if isinstance(each, Reply) else each for each in events]
 

@@ -17,7 +17,8 @@ MAX_QUEUED = 2000
 
 
 class Feed:
-    def __init__(self, db: Database, top: str, after: int) -> None:
+    def __init__(self, db: Database, top: str, after: int, rest: float = 0) -> None:
+        """A reader that has caught up is left alone for `rest` seconds, unless the feed ends."""
         self.top = top
         self._db = db
         # The last event that the reader has had, of each session.
@@ -27,7 +28,8 @@ class Feed:
         self._queue: deque[tuple[int, Record]] = deque()
         self._behind = True
         self._ended = False
-        self._changed = Signal()
+        self._rest = rest
+        self._changed, self._over = Signal(), Signal()
 
     def offer(self, position: int, record: Record) -> None:
         if not sessions.within(record.session, self.top):
@@ -47,8 +49,10 @@ class Feed:
         """Ends the feed, once the reader has had what has happened so far."""
         self._ended = True
         self._changed.fire()
+        self._over.fire()
 
     async def records(self) -> AsyncIterator[Record]:
+        rest = 0.0
         while True:
             if self._behind:
                 self._behind = False
@@ -57,10 +61,14 @@ class Feed:
                     self._cursors[record.session] = record.seq or 0
                     yield record
             elif self._queue:
+                rest = self._rest
                 if next_record := self._next_offered():
                     yield next_record
             elif self._ended:
                 return
+            elif rest:
+                await self._over.wait(rest)
+                rest = 0
             else:
                 await self._changed.wait()
 

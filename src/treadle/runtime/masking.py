@@ -56,6 +56,8 @@ class Masking(Feature):
         secrets.watch([*action.reads, *(change.path for change in action.changes), *named])
         # The call may move or delete a file, and print it too.
         secrets.refresh()
+        if not (code or action.changes):
+            return None
         if REDACTED in code:
             for path in named:
                 if (text := _text_of(path)) != self.session.environment.clean_text(text):

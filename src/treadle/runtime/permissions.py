@@ -155,11 +155,11 @@ async def remember(session: Session, rules: Sequence[str]) -> None:
 class RuleSpelling(Feature):
     async def before_request(self) -> None:
         """Warns of a rule for a misspelt tool, which would do nothing in silence."""
-        from difflib import get_close_matches
-
         session = self.session
         if session.state.run.steps or session.state.settings.delegated:
             return
+        from difflib import get_close_matches
+
         rules = rules_for(session)
         named = {Rule.parse(text).tool for text in (*rules.allow, *rules.ask, *rules.deny)}
         known = {*map(str.lower, session.feature_set.known), *READERS, *WRITERS, UNSANDBOXED}

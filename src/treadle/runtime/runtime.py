@@ -116,10 +116,10 @@ class Runtime(SessionRunner):
             await asyncio.wait([driver.task for driver in below])
 
     async def follow(
-        self, top: str, after: int, until: asyncio.Future[Any] | None = None
+        self, top: str, after: int, until: asyncio.Future[Any] | None = None, rest: float = 0
     ) -> AsyncGenerator[Record, None]:
         """The events of a session after `after`, and those of its descendants since then."""
-        feed, root = Feed(self.db, top, after), sessions.root_of(top)
+        feed, root = Feed(self.db, top, after, rest), sessions.root_of(top)
 
         def end(_: object) -> None:
             if root not in self.drivers:

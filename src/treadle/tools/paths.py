@@ -22,8 +22,9 @@ class NoSuchFile(ToolError):
 
 def expanded(context: Context, path: str) -> str:
     """Replaces a leading `~` or `$TMPDIR`."""
-    temp = str(context.temp or context.env.get("TMPDIR") or "/tmp")
-    return os.path.expanduser(_TMPDIR.sub(lambda _: temp, path))
+    if found := _TMPDIR.match(path):
+        path = f"{context.temp or context.env.get('TMPDIR') or '/tmp'}{path[found.end() :]}"
+    return os.path.expanduser(path)
 
 
 def locate(context: Context, path: str, *, reading: bool = False) -> str:
@@ -66,12 +67,12 @@ async def with_nearest(context: Context, said: str, path: str) -> ToolError:
 
 
 async def check_exists(context: Context, verb: str, name: str, path: str) -> None:
-    with files.explained(verb, name):
-        try:
-            os.lstat(path)
-        except FileNotFoundError as error:
-            said = f"Cannot {verb} {name}: {error.strerror}."
-            raise await with_nearest(context, said, path) from None
+    try:
+        os.lstat(path)
+    except OSError as error:
+        said = f"Cannot {verb} {name}: {error.strerror}."
+        is_missing = isinstance(error, FileNotFoundError)
+        raise await with_nearest(context, said, path) if is_missing else ToolError(said) from None
 
 
 def _unnameable(context: Context) -> Callable[[str], bool]:

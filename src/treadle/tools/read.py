@@ -33,6 +33,7 @@ UNHASHED = "unhashed"
 # How far into a file `offset` can reach.
 MAX_SKIPPED_BYTES = 256_000_000
 MAX_NOTEBOOK_BYTES = 100_000_000
+PDF_MARK = b"%PDF-"
 
 
 class ReadArguments(Arguments):
@@ -74,7 +75,7 @@ class Read(Tool[ReadArguments]):
 def _is_slow(form: FileText, data: bytes) -> bool:
     """A small file can hold a large image, and a PDF takes a process."""
     start = data[: encodings.SNIFF_BYTES]
-    return form.is_notebook or b"%PDF-" in start or bool(images.SIGNATURE.match(start))
+    return form.is_notebook or PDF_MARK in start or bool(images.SIGNATURE.match(start))
 
 
 def _read(args: ReadArguments, form: FileText, path: str, size: int) -> Outcome:
@@ -89,20 +90,13 @@ def _present_whole(args: ReadArguments, form: FileText, path: str, data: bytes) 
 
 
 def _present(args: ReadArguments, form: FileText, file: BinaryIO, size: int) -> Outcome:
-    from treadle.tools import pdf
-
     start = file.read(encodings.SNIFF_BYTES)
     file.seek(0)
     if images.SIGNATURE.match(start):
         image, scaling = images.prepare(file.read(images.MAX_FILE_BYTES + 1))
         return Outcome(f"{args.path} is an image{scaling}.", images=(image,))
-    if pdf.is_pdf(start):
-        from treadle.tools.read_documents import pdf_pages
-
-        try:
-            return pdf_pages(file.read(pdf.MAX_FILE_BYTES + 1), args.offset or 1, args.limit)
-        except pdf.BadPdf as error:
-            raise ToolError(f"Cannot show {args.path}: {error.message}.") from None
+    if PDF_MARK in start and (pages := _pdf(args, file, start)):
+        return pages
     if not size:
         return Outcome("[The file is empty.]")
     if form.is_notebook:
@@ -124,6 +118,19 @@ def _present(args: ReadArguments, form: FileText, file: BinaryIO, size: int) -> 
     page, remarks = _page(args, file, len(start), is_converted=True)
     again = " Give that `encoding` to change it too." if form.named else ""
     return Outcome(_remarked(page, [f"Read as {encoding}.{again}", *remarks]))
+
+
+def _pdf(args: ReadArguments, file: BinaryIO, start: bytes) -> Outcome | None:
+    """Returns the pages asked for, or None for a file that only mentions the mark."""
+    from treadle.tools import pdf
+    from treadle.tools.read_documents import pdf_pages
+
+    if not pdf.is_pdf(start):
+        return None
+    try:
+        return pdf_pages(file.read(pdf.MAX_FILE_BYTES + 1), args.offset or 1, args.limit)
+    except pdf.BadPdf as error:
+        raise ToolError(f"Cannot show {args.path}: {error.message}.") from None
 
 
 def _notebook(args: ReadArguments, form: FileText, file: BinaryIO, size: int) -> Outcome:

@@ -6,7 +6,6 @@ A feature has its say through the `text` of a note, or a live `Notice`.
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -16,6 +15,7 @@ from treadle.core.content import Thinking, ToolCall, narration
 from treadle.core.grant import Action, RunSettings
 from treadle.core.next_action import OUTAGE
 from treadle.core.text import counted, one_line
+from treadle.models.codec import json_object
 from treadle.runtime.child_runs import session_of
 from treadle.runtime.questions import RETRY
 from treadle.tools.todo import EDITED, TODO
@@ -184,9 +184,7 @@ def _reply(reply: ev.Reply, memory: _Memory) -> Iterator[Entry]:
 
 def _call_made(call: ToolCall, *, inner: bool) -> entries.CallMade:
     """Sums a call up by its first text (its command, path or task) and any short others."""
-    try:
-        arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    if (arguments := json_object(call.arguments)) is None:
         arguments = {"not JSON": call.arguments}
     texts = [value for value in arguments.values() if isinstance(value, str)]
     short = [text for text in texts[1:] if "\n" not in text and len(text) <= MAX_LINE_CHARS]

@@ -22,8 +22,9 @@ from treadle.util.urls import sendable
 
 CONNECT_SECONDS = 30
 PIECE_BYTES = 1 << 20
-# libcurl sends one buffer in each turn of the event loop, so a long body gets one up to this size.
-UPLOAD_BYTES = 1 << 19
+# libcurl sends one buffer in each turn of the event loop, so a long body gets a larger one.
+USUAL_UPLOAD_BYTES = 1 << 16
+LARGE_UPLOAD_BYTES = 1 << 19
 OPTIONS: dict[int, Any] = {
     pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
     pycurl.CONNECTTIMEOUT: CONNECT_SECONDS,
@@ -163,7 +164,8 @@ class Client:
             curl.setopt(pycurl.HTTPGET, True)
         else:
             curl.setopt(pycurl.POSTFIELDS, body)
-            curl.setopt(pycurl.UPLOAD_BUFFERSIZE, min(1 << len(body).bit_length(), UPLOAD_BYTES))
+            buffer = LARGE_UPLOAD_BYTES if len(body) > USUAL_UPLOAD_BYTES else USUAL_UPLOAD_BYTES
+            curl.setopt(pycurl.UPLOAD_BUFFERSIZE, buffer)
         response = Response(curl, self._pool, limit)
         try:
             yield response
