@@ -1,11 +1,28 @@
+import time
+
 import pytest
 
+from tests.workspace.support import commit
 from treadle.workspace.git import Blob, Git, GitError
 
 
 def test_a_silent_failure_still_has_a_reason(project):
     with pytest.raises(GitError, match=r"git config failed: exit status 1$"):
         Git(project).run("config", "--get", "no.such")
+
+
+def test_git_waits_for_a_worktree_that_another_git_is_adding(project, tmp_path, monkeypatch):
+    commit(project, {"a": "1"})
+    git = Git(project)
+    git.run("worktree", "add", str(tmp_path / "theirs"))
+    half_written = project / ".git/worktrees/theirs/commondir"
+    half_written.write_text("")
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    with pytest.raises(GitError, match="commondir"):
+        git.run("worktree", "add", "--detach", str(tmp_path / "ours"))
+    monkeypatch.setattr(time, "sleep", lambda seconds: half_written.write_text("../..\n"))
+    git.run("worktree", "add", "--detach", str(tmp_path / "ours"))
+    assert (tmp_path / "ours/a").exists()
 
 
 def test_many_pairs_are_compared_as_each_is_alone_and_a_lost_one_is_left_out(project):

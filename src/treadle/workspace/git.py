@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import subprocess
+import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -44,6 +45,9 @@ UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "r
 # By the number of digits in an id.
 HASHES = {40: "sha1", 64: "sha256"}
 CHUNK_BYTES = 1 << 20
+# Git has no lock for its list of worktrees, and dies if another git is adding or removing one.
+WORKTREE_RACE = rb"fatal: (failed to read .*/commondir|could not create directory of '.*worktrees/)"
+RACE_PAUSES_SECONDS = (0.02, 0.2, 1.0)
 
 
 class GitError(UsageError):
@@ -78,13 +82,30 @@ class Git(Struct, frozen=True):
     def run(
         self, *args: str, input: bytes = b"", ok: Sequence[int] = (0,), seconds: float | None = None
     ) -> subprocess.CompletedProcess[bytes]:
+        done = self._run_once(args, input, seconds)
+        for pause in RACE_PAUSES_SECONDS:
+            if not (done.returncode and re.search(WORKTREE_RACE, done.stderr)):
+                break
+            time.sleep(pause)
+            done = self._run_once(args, input, seconds)
+        if done.returncode not in ok:
+            said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+            if lock := re.search(r"Unable to create '(.+\.lock)': File exists", said):
+                hint = "Let that git finish, or remove the file if none is running, and try again."
+                raise GitError(f"git {args[0]} failed: another git holds {lock[1]}", hint)
+            raise GitError(f"git {args[0]} failed: {said}")
+        return done
+
+    def _run_once(
+        self, args: Sequence[str], input: bytes, seconds: float | None
+    ) -> subprocess.CompletedProcess[bytes]:
         env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k.startswith(PASSED_ON)}
         settings = QUIET | dict(self.config)
         env |= {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         for number, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         try:
-            done = subprocess.run(
+            return subprocess.run(
                 ["git", "-C", self.folder, *args],
                 input=input,
                 capture_output=True,
@@ -98,13 +119,6 @@ class Git(Struct, frozen=True):
             raise GitError("git is not installed", "Install git 2.38 or newer.") from None
         except subprocess.TimeoutExpired:
             raise GitError(f"git {args[0]} took over {seconds:g} s in {self.folder}") from None
-        if done.returncode not in ok:
-            said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
-            if lock := re.search(r"Unable to create '(.+\.lock)': File exists", said):
-                hint = "Let that git finish, or remove the file if none is running, and try again."
-                raise GitError(f"git {args[0]} failed: another git holds {lock[1]}", hint)
-            raise GitError(f"git {args[0]} failed: {said}")
-        return done
 
     def with_env(self, **variables: str) -> "Git":
         return replace(self, env={**self.env, **variables})
