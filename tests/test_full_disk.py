@@ -20,6 +20,7 @@ from treadle.loops.operations import add
 from treadle.sessions.caller import CallerResources
 from treadle.teams import branches, operations
 from treadle.testing import bash, say
+from treadle.workspace import git_state, snapshots
 
 pytestmark = pytest.mark.slow
 # Only a process with mounts of its own can make a disk, so this file runs itself again as one.
@@ -33,7 +34,7 @@ def test_all_of_these_on_a_disk_of_their_own(request):
     again = [*disk.UNSHARE, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__]
     env = os.environ | {INSIDE: "1"}
     done = subprocess.run(again, cwd=request.config.rootpath, env=env, capture_output=True)
-    assert done.returncode == 0 and b"6 passed" in done.stdout, done.stdout.decode()
+    assert done.returncode == 0 and b"8 passed" in done.stdout, done.stdout.decode()
 
 
 @pytest.fixture
@@ -60,13 +61,39 @@ def held_up(daemon):
     return daemon.until("/api/sessions/s", lambda row: "is full" in (row["obstacle"] or ""))
 
 
+@pytest.mark.parametrize("record", [(snapshots, "take"), (git_state, "record")])
+async def test_what_a_command_destroys_as_the_disk_fills_can_be_undone(
+    daemon, model, project, home, ballast, monkeypatch, record
+):
+    def fill_and_record(*arguments, **options):
+        if not (project / "draft").exists():
+            monkeypatch.setattr(*record, real)
+            ballast.enter_context(disk.filled(home))
+        return real(*arguments, **options)
+
+    real = getattr(*record)
+    monkeypatch.setattr(*record, fill_and_record)
+    make_repository(project)
+    (project / "draft").write_text("mine")
+    subprocess.run(["git", "branch", "idea"], cwd=project, check=True)
+    model.script(bash("git branch -D idea; rm draft"), say("done"))
+    await daemon.start()
+    await daemon.until("/api/sessions/s", lambda row: row["obstacle"] or not daemon.runtime.drivers)
+    ballast.close()
+    await daemon.reaches("completed")
+    await daemon.ask("POST", "/api/sessions/s/undo", {"yes": True})
+    assert (project / "draft").read_text() == "mine"
+    assert (project / ".git/refs/heads/idea").exists()
+
+
 async def test_a_command_that_ends_on_a_full_disk_keeps_its_status(daemon, model, project, home):
     model.script(bash("touch began; " + after("go", "exit 7")), say("done"))
     await daemon.start()
     await eventually((project / "began").exists)
     with disk.filled(home):
         (project / "go").touch()
-        await daemon.reaches("completed")
+        await eventually(lambda: not daemon.runtime.drivers)
+    await daemon.reaches("completed")
     assert "exit status 7" in model.last_tool_result
 
 

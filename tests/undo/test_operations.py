@@ -1,4 +1,6 @@
+import errno
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from treadle.testing import bash, call, say
 from treadle.tools import todo
 from treadle.undo import operations
 from treadle.undo.intervals import UndoRequest
+from treadle.workspace import snapshots
 from treadle.workspace.worktrees.merging import Conflict
 
 
@@ -137,6 +140,45 @@ async def test_what_is_not_covered_is_named(run, undo, model, project, configure
     done = await undo()
     assert set(done.not_covered) == {str(project.parent / "outside")}
     assert set(picture(project)) == {".gitignore", "secret"}
+
+
+async def test_redo_takes_back_what_undo_did_to_empty_folders(shell, undo, project):
+    (project / "old/empty").mkdir(parents=True)
+    await shell("rm -r old; mkdir -p new/empty")
+    await undo()
+    assert sorted(project.glob("*/*")) == [project / "old/empty"]
+    await undo(redo=True)
+    assert sorted(project.glob("*/*")) == [project / "new/empty"]
+
+
+async def test_an_undo_that_was_cut_off_removes_the_folders_that_it_had_emptied(
+    shell, undo, project, monkeypatch
+):
+    def die(folder):
+        raise RuntimeError("killed")
+
+    (project / "mine").mkdir()
+    await shell("mkdir mine/new; touch mine/new/file")
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(Path, "rmdir", die)
+        await undo()
+    assert [*project.rglob("*")] == [project / "mine", project / "mine/new"]
+    await undo()
+    assert [*project.rglob("*")] == [project / "mine"]
+
+
+async def test_a_snapshot_that_fails_once_is_taken_again(shell, undo, project, monkeypatch):
+    def fail_once(*arguments, **options):
+        if failures and not (project / "mine").exists():
+            raise failures.pop()
+        return take(*arguments, **options)
+
+    take, failures = snapshots.take, [OSError(errno.ENOSPC, "No space left on device")]
+    monkeypatch.setattr(snapshots, "take", fail_once)
+    (project / "mine").touch()
+    await shell("rm mine")
+    await undo()
+    assert (project / "mine").exists()
 
 
 async def test_a_snapshot_that_fails_is_only_a_warning(shell, undo, runner, home, project):

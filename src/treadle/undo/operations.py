@@ -151,6 +151,8 @@ async def _undo(
         attributed = await _changes_of(runtime, row, line, runs, strict=not cut_off)
     note, found = await interruptible(partial(_prepare, row, line, runs, attributed, note))
     await db.write(lambda tx: log.append(tx, lease, [intervals.UNDOING.event(note)]))
+    if cut_off:
+        await asyncio.to_thread(_remove_emptied_folders, attributed, cut_off, found)
     note = await asyncio.to_thread(_apply, home, row, line, found, note)
 
     now, then = await db.read(log.load, row.id), await db.read(timeline.state_at, row.id, to)
@@ -276,6 +278,18 @@ def _prepare(
     found = plan.plan(runs, deltas, note)
     paths = tuple(sorted({*note.paths, *map(intervals.quoted, found.files)}))
     return replace(note, paths=paths, before=note.before or before), found
+
+
+def _remove_emptied_folders(deltas: Attribution, cut_off: UndoRecord, found: Changes) -> None:
+    """Finishes the removal of the files that are gone already, and so are in the plan no more."""
+    if store := deltas.store:
+        done = {*map(intervals.unquoted, cut_off.paths)}.difference(found.files, found.edited)
+        gone = {
+            path: PathChange(chain[-1].change.after, None)
+            for path, chain in deltas.files.items()
+            if path in done and chain and not os.path.lexists(store.top / path)
+        }
+        restore.apply(store, gone, {})
 
 
 def _apply(

@@ -10,10 +10,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from treadle.core.errors import ToolError
+from treadle.core.errors import StoreError, ToolError
 from treadle.core.events import Event
 from treadle.core.grant import FileChange
 from treadle.core.live import Notice
@@ -22,6 +23,7 @@ from treadle.runtime import missing_workspace
 from treadle.runtime.permissions import policy_for, rules_for
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
+from treadle.settings.home import check_disk_space
 from treadle.undo import evidence, intervals
 from treadle.undo.intervals import INTERVAL, SPAN, WATCH, PendingEdit, Point, Span, WorkspaceWatch
 from treadle.workspace import git_state, snapshots
@@ -29,6 +31,8 @@ from treadle.workspace.folder_scan import folder_identity
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import interruptible
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
+
+T = TypeVar("T")
 
 SLOW_SECONDS = 1.0
 MAX_NOTICE_CHARS = 400
@@ -39,7 +43,29 @@ async def take(
 ) -> Snapshot:
     """Takes a snapshot of the files as they are now. May raise `GitError` or `OSError`."""
     with _notice_if_slow(session):
-        return await interruptible(_taking(session, store, only))
+        return await _given_room(session, _taking(session, store, only))
+
+
+async def _given_room(session: Session, record: Callable[[], T]) -> T:
+    """Makes a record. On a full disk it interrupts the run, as a commit does, unless that stops.
+
+    Going on without the record would lose what the last command destroyed. The next runner makes
+    it, once there is room.
+    """
+
+    async def attempt() -> T:
+        try:
+            return await interruptible(record)
+        except (GitError, OSError):
+            closing = session.state.run.closing
+            if not (closing and closing.status == "stopped"):
+                check_disk_space(session.runtime.home)
+            raise
+
+    with suppress(GitError, OSError):
+        return await attempt()
+    # The room may have come back between the failure and the look at the disk.
+    return await attempt()
 
 
 def _taking(
@@ -119,7 +145,7 @@ class Recorder:
         ):
             return
         async with self._warming:
-            with suppress(GitError, OSError, ToolError):
+            with suppress(GitError, OSError, StoreError, ToolError):
                 store = await self._find_store()
                 await interruptible(_taking(session, store))
                 # Without a sandbox every pack is copied, which is too much for what may not come.
@@ -241,7 +267,7 @@ class Recorder:
 
     async def _find_store(self) -> SnapshotStore:
         where = self._session.runtime.home, self._session.cwd
-        return await interruptible(partial(snapshots.store_for, *where))
+        return await _given_room(self._session, partial(snapshots.store_for, *where))
 
     async def _end_whole_run_span(self) -> None:
         """Ends the span of a run that began without intervals, and begins one that has them."""
@@ -331,7 +357,7 @@ class Recorder:
     async def _git_state(self, store: SnapshotStore) -> str | None:
         try:
             confined = await confinement.applies(self._session)
-            return await interruptible(partial(git_state.record, store, confined))
+            return await _given_room(self._session, partial(git_state.record, store, confined))
         except (GitError, OSError) as error:
             self._warn(f"undo cannot take back what this step does to git: {error}")
             return None

@@ -40,7 +40,8 @@ def take(
 
     Files that are ignored or `hidden` are private: kept, but not in `Snapshot.tree`. `rules` is any
     text that changes when `hidden` does. What is `left_out` is not recorded at all. With `only`,
-    just those files are recorded, and only they are compared with another snapshot.
+    just those files are recorded, and only they are compared with another snapshot. One that ends
+    in a slash is a folder, and is recorded if it is empty.
     Call it through `locks.interruptible`.
     """
     if only is not None:
@@ -98,9 +99,9 @@ def why_no_copy(store: SnapshotStore, path: Path) -> str:
 def _take_only(
     store: SnapshotStore, wanted: Iterable[str | Path], hidden: PathFilter, left_out: PathFilter
 ) -> Snapshot:
-    absolute = (store.top / path for path in wanted)
-    inside = (path for path in absolute if path.is_relative_to(store.folder))
-    paths = sorted({str(path.relative_to(store.top)) for path in inside if not left_out(str(path))})
+    absolute = {store.top / path: "/" * str(path).endswith("/") for path in wanted}
+    inside = (at for at in absolute if at.is_relative_to(store.folder) and not left_out(str(at)))
+    paths = sorted(f"{at.relative_to(store.top)}{absolute[at]}" for at in inside)
     with store.in_use():
         store.create()
         meta, theirs = Metadata(only=paths), UsersIndex(store)
@@ -114,7 +115,8 @@ def _take_only(
         meta.tree = _tree_of(store, sides[False])
         meta.private_tree = _tree_of(store, sides[True]) if sides[True] else ""
         modes = {path: s.st_mode for path, s in found.items() if stat.S_ISREG(s.st_mode)}
-        for folder in sorted({each for path in paths for each in folders_above(path)}):
+        folders = {each for path in paths for each in folders_above(path)}
+        for folder in sorted(folders | {path for path in paths if path.endswith("/")}):
             with suppress(OSError), os.scandir(store.top / folder) as entries:
                 modes[folder] = (store.top / folder).stat().st_mode
                 meta.empty += [] if any(entries) else [folder]

@@ -77,12 +77,11 @@ def between(
         return {}, {}
     was, now = _differing(store, (before.tree, after.tree), old, new, known or {})
     paths = {path for path in was.keys() | now.keys() if was.get(path) != now.get(path)}
+    was |= _vanished(old, new, now)
+    now |= _vanished(new, old, was)
+    paths |= {path for path in was.keys() ^ now.keys() if path.endswith("/")}
     for only in (old.only, new.only):
         paths &= paths if only is None else set(only)
-    if old.only is None and new.only is None:
-        was |= _vanished(old, new, now)
-        now |= _vanished(new, old, was)
-        paths |= {path for path in was.keys() ^ now.keys() if path.endswith("/")}
     # What one snapshot did not look at may well have been there.
     unseen = _unseen(old, paths - was.keys(), new) | _unseen(new, paths - now.keys(), old)
     if not old.tree:
