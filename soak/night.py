@@ -1,25 +1,32 @@
 """Keeps one piece of each kind in flight while it kills the daemon, then lets them finish."""
 
-import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
-from soak import checks, clock, disk
-from soak.daemon import FORGED_TICKETS, Abandoned, Daemon
-from soak.mix import KINDS, Mix
-from soak.script import Script
+from soak import checks, clock, credentials, disk
+from soak.evidence import Evidence
+from soak.product import PATIENCE_SECONDS, Abandoned, Product
+from soak.project import Project, pack_wheels
+from soak.script import MODEL, Script
+from soak.user import User
+from soak.witness import Witness
+from soak.work import PROJECTS, Work
 from treadle.testing import ScriptedModel
 
-MEAN_LIFE_SECONDS = 0.3
+MEAN_LIFE_SECONDS = 0.45
 # This share of the kills comes while the daemon starts.
 EARLY = 0.1
 FULL_DISK_EVERY = 20
@@ -27,177 +34,212 @@ FULL_SECONDS = 0.6
 OUTAGE_EVERY = 40
 # By the daemon's fast clock.
 OUTAGE_MINUTES = (2, 20)
-PATIENCE_SECONDS = 90
-CONFIG = "[kernel]\nidle_timeout = 5\n"
+# Between two pieces of these kinds, which are quick and would crowd out the rest.
+REST_SECONDS = {"hopeless": 20, "loop": 2, "fan": 2}
+SETTLING_SECONDS = 20
+# What an idle daemon has open in its home.
+HELD = re.compile(r"store\.db(-wal|-shm)?|daemon\.(lock|json)|runners/[^/]+|jobs/\..*")
+# Of its event loop, its fork helper and its connections to the model.
+MAX_OTHER_DESCRIPTORS = 40
+# All that differs from the defaults.
+CONFIG = """\
+model = "{model}"
+providers.anthropic.base_url = "{url}"
+sandbox.hosts = ["localhost:{witness}"]
+kernel.idle_timeout = 5
+"""
+
+
+class Plan(NamedTuple):
+    kills: int
+    seed: int
+    kinds: Collection[str]
+    # The safeguards that are taken out of the product.
+    without: Collection[str]
+    mode_full: bool
+    mounted: bool
 
 
 class Night:
-    def __init__(self, folder: Path, seed: int, *, mounted: bool) -> None:
-        self._folder, self._seed, self._mounted = folder, seed, mounted
-        self._home, self._work = folder / "home", folder / "work"
-        self._chance, self._counts = random.Random(seed), Counter[str]()
-        self._faults: list[str] = []
-        self._morning = threading.Event()
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self.seen, self.counts = Evidence(), Counter[str]()
+        # What went wrong with a piece of work, or with the night, before any check could see it.
+        self.mishaps: list[str] = []
+        self._folder, self._plan = folder, plan
+        self._home, self._logs = folder / "you/.treadle", folder / "logs"
+        self._chance, self._morning = random.Random(plan.seed), threading.Event()
 
-    def run(self, kills: int, break_claims: bool) -> list[str]:
-        """Returns the faults."""
-        self._began = time.monotonic()
-        self._furnish()
-        if break_claims:
-            os.environ[FORGED_TICKETS] = "1"
-        self._daemon = daemon = Daemon(self._home, self._folder / "daemon.log")
-        with ScriptedModel() as model:
-            self._script = Script(model, self._folder / "effects", self._seed, self._counts)
-            self._mix = Mix(daemon, self._script, self._work, self._counts)
+    def run(self) -> None:
+        with ScriptedModel() as model, Witness(self.seen.effects) as witness:
+            self._furnish(CONFIG.format(model=MODEL, url=model.url, witness=witness.port))
+            with ThreadPoolExecutor() as pool:
+                product = pool.submit(Product, self._home, self._logs, self._plan.without)
+                self._projects = self._make_projects(witness, pool)
+            self._product = product.result()
+            self._script = Script(model, self.seen, self._plan.seed, self.counts)
+            self._product.start_daemon()
             try:
-                self._live_through(kills, break_claims)
+                self._live_through()
             except (AssertionError, KeyboardInterrupt) as error:
-                self._faults.append(f"the night was cut short: {error!r}")
+                self.mishaps.append(f"the night was cut short: {error!r}")
             finally:
                 self._clear_up()
-            self._faults += [
-                *checks.repeats(self._script, self._daemon),
-                *checks.histories(self._script),
-            ]
-        return self._faults
+            self.seen.refusals = model.refusals
 
-    def figures(self) -> dict[str, object]:
-        return {
-            "seconds": round(time.monotonic() - self._began),
-            "disk": "tmpfs" if self._mounted else "RLIMIT_FSIZE",
-            **dict(sorted(self._counts.items())),
-            "requests": len(self._script.model.requests),
-            "effects": len(self._script.effects.read_text().split()),
-            "steers": len(self._mix.steers),
-        }
-
-    def _furnish(self) -> None:
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    def _furnish(self, config: str) -> None:
+        you, path = self._home.parent, os.environ["PATH"]
         os.environ.clear()
-        os.environ.update(PATH=path, HOME=str(self._folder), LANG="C.UTF-8")
-        os.environ.update(TREADLE_HOME=str(self._home), GIT_CONFIG_NOSYSTEM="1")
-        (self._folder / ".gitconfig").write_text("[user]\nname = Soak\nemail = s@example.invalid\n")
-        (self._folder / "effects").touch()
+        os.environ.update(PATH=path, HOME=str(you), LANG="C.UTF-8", GIT_CONFIG_NOSYSTEM="1")
+        os.environ.update(credentials.VARIABLES)
+        credentials.plant(you)
+        (you / ".gitconfig").write_text("[user]\nname = Soak\nemail = soak@example.invalid\n")
+        (you / "attic").mkdir()
+        (you / "attic/README").write_text("Nothing here can be done.\n")
+        self._logs.mkdir()
         self._home.mkdir(0o700)
-        if self._mounted:
+        if self._plan.mounted:
             disk.mount(self._home)
-        (self._home / "config.toml").write_text(CONFIG)
-        for kind in KINDS:
-            (self._work / kind).mkdir(parents=True)
-        checks.git(self._work / "team", "init", "--quiet", "--initial-branch=main")
-        checks.git(self._work / "team", "commit", "--quiet", "--allow-empty", "--message=First")
+        (self._home / "config.toml").write_text(config + 'mode = "full"\n' * self._plan.mode_full)
 
-    def _live_through(self, kills: int, break_claims: bool) -> None:
-        daemon, script, mix = self._daemon, self._script, self._mix
-        daemon.start()
-        self._until(daemon.listens, "the daemon to listen")
-        mix.add_loops()
-        lanes = [threading.Thread(target=self._lane, args=[kind], name=kind) for kind in KINDS]
+    def _make_projects(self, witness: Witness, pool: ThreadPoolExecutor) -> dict[str, Project]:
+        wheels = pack_wheels(self._folder)
+
+        def make(name: str) -> Project:
+            project = Project(Path.home() / name, self._folder / "twins" / name, witness.client)
+            project.install(wheels)
+            return project
+
+        return dict(zip(PROJECTS, pool.map(make, PROJECTS), strict=True))
+
+    def _live_through(self) -> None:
+        product, plan = self._product, self._plan
+
+        def user_for(name: str) -> User:
+            return User(name, product, self.seen, self.counts, plan.seed)
+
+        attic = Path.home() / "attic"
+        work = Work(product, self._script, self.seen, self._projects, attic, user_for)
+        self._until(product.listens, "the daemon to listen")
+        work.add_loops()
+        lanes = [
+            threading.Thread(target=self._lane, args=[getattr(work, kind)], name=kind, daemon=True)
+            for kind in plan.kinds
+        ]
         for lane in lanes:
             lane.start()
-        for number in range(1, kills + 1):
-            if number % OUTAGE_EVERY == 3:
-                self._begin_outage()
-            if break_claims:
-                self._wait_for_an_effect()
-            else:
-                self._let_live(full_disk=number % FULL_DISK_EVERY == FULL_DISK_EVERY // 2)
-            self._kill()
-            if break_claims:
-                for claim in self._home.glob("jobs/[!.]*"):
-                    shutil.rmtree(claim, ignore_errors=True)
-            if any(checks.repeats(script, self._daemon)):
+        for number in range(1, plan.kills + 1):
+            self._make_trouble(number)
+            if not all(is_well for is_well, _ in checks.commands_run_once(self.seen)):
                 return
             if number % 100 == 0:
-                print(self.figures(), self._faults, file=sys.stderr, flush=True)
-            daemon.start()
+                print(dict(self.counts), self.mishaps, file=sys.stderr, flush=True)
+            product.start_daemon()
         # No kill follows this one, so the daemon has to get over it with no fresh start.
-        self._until(daemon.listens, "the daemon to listen")
+        self._until(product.listens, "the daemon to listen")
         self._fill_disk()
         self._morning.set()
         for lane in lanes:
             lane.join(PATIENCE_SECONDS)
             assert not lane.is_alive(), f"the last {lane.name} never finished"
-        self._faults += checks.effects(script, mix)
-        self._faults += checks.messages(daemon, script, mix)
-        self._faults += checks.alerts(daemon)
-        self._faults += checks.merges(self._work / "team", mix)
-        self._faults += checks.worktrees(self._work / "team", mix)
-        self._settle(lambda: checks.descriptors(daemon))
-        daemon.process.terminate()
-        daemon.process.join(PATIENCE_SECONDS)
-        assert daemon.process.exitcode == 0, "the daemon did not end on SIGTERM"
-        self._settle(lambda: checks.processes(daemon))
-        self._faults += checks.tracebacks(daemon)
+        self._look_around()
 
-    def _lane(self, kind: str) -> None:
-        chance = random.Random(f"{self._seed}{kind}")
-        for number in itertools.count(1000):
+    def _lane(self, do: Callable[[int], None]) -> None:
+        kind = do.__name__
+        for number in count(1000):
             try:
-                self._mix.do(kind, number, chance)
+                do(number)
+                self.counts[f"pieces of the kind {kind}"] += 1
             except Abandoned:
                 return
             except Exception as error:
-                self._faults.append(f"{kind}{number}: {error!r}")
-            if self._morning.is_set():
+                # Its project is in an unknown state, so what came next would prove nothing.
+                self.mishaps.append(f"{kind}{number}: {error!r}")
+                return
+            if self._morning.wait(REST_SECONDS.get(kind, 0)):
                 return
 
+    def _make_trouble(self, number: int) -> None:
+        """Lets the daemon live for a while, and kills it."""
+        loses_claims = "claims" in self._plan.without
+        if number % OUTAGE_EVERY == 3:
+            minutes = self._chance.randint(*OUTAGE_MINUTES)
+            self.counts.update({"outages": 1, "minutes of outage": minutes})
+            self._script.go_down(minutes * 60 / clock.SPEED)
+        if loses_claims:
+            before = len(self.seen.effects)
+            self._until(lambda: len(self.seen.effects) > before, "an effect")
+        else:
+            self._let_live(full_disk=number % FULL_DISK_EVERY == FULL_DISK_EVERY // 2)
+        assert self._product.daemon.end() == -signal.SIGKILL, "the daemon ended by itself"
+        self.counts["kills of the daemon"] += 1
+        # This reaps the keepers that have ended.
+        if number % 20 == 0:
+            self._product.strays()
+        for claim in self._home.glob("jobs/[!.]*") if loses_claims else ():
+            shutil.rmtree(claim, ignore_errors=True)
+
     def _let_live(self, full_disk: bool) -> None:
-        daemon, chance = self._daemon, self._chance
+        product, chance = self._product, self._chance
         early, life = chance.random() < EARLY, chance.expovariate(1 / MEAN_LIFE_SECONDS)
         if full_disk or not early:
-            self._until(lambda: daemon.listens() or not daemon.process.is_alive(), "the daemon")
+            self._until(lambda: product.listens() or product.daemon.wait(0) is not None, "a daemon")
         time.sleep(life / 10 if early else life)
         if full_disk:
             self._fill_disk()
             time.sleep(FULL_SECONDS)
 
-    def _begin_outage(self) -> None:
-        """It lasts through the next kills."""
-        minutes = self._chance.randint(*OUTAGE_MINUTES)
-        self._counts.update({"outages": 1, "minutes of outage": minutes})
-        self._script.go_down(minutes * 60 / clock.SPEED)
-
-    def _kill(self) -> None:
-        daemon = self._daemon
-        daemon.process.kill()
-        daemon.process.join()
-        assert daemon.process.exitcode == -signal.SIGKILL, "the daemon ended by itself"
-        self._counts["kills"] += 1
-        if self._counts["kills"] % 20 == 0:
-            daemon.strays()
-
     def _fill_disk(self) -> None:
-        self._counts["full disks"] += 1
-        with disk.filled(self._home) if self._mounted else disk.limited(self._daemon.process.pid):
+        self.counts["full disks"] += 1
+        pid = self._product.daemon.pid
+        with disk.filled(self._home) if self._plan.mounted else disk.limited(pid):
             time.sleep(FULL_SECONDS)
 
-    def _wait_for_an_effect(self) -> None:
-        effects = self._script.effects
-        before = effects.stat().st_size
-        self._until(lambda: effects.stat().st_size > before, "an effect")
+    def _look_around(self) -> None:
+        """Gathers what only the morning shows, and ends the daemon."""
+        product, seen, shop = self._product, self.seen, self._projects["shop"]
+        seen.inbox = product.ask("/api/inbox")
+        for loop in seen.deliveries:
+            seen.firings[loop] = len(product.ask(f"/api/loops/{loop}/history?limit=1000"))
+        product.run("report")
+        product.run("stop", "--all")
+        seen.leftovers["branches"] = shop.git("branch", "--list", "treadle/*").split()
+        seen.leftovers["worktrees"] = shop.git("worktree", "list").splitlines()[1:]
+        seen.leftovers["open files"] = self._settled(self._open_files)
+        assert product.daemon.end(signal.SIGTERM) == 0, "the daemon did not end on SIGTERM"
+        seen.leftovers["processes"] = self._settled(lambda: [*product.strays().values()])
 
-    def _until(self, condition: Callable[[], bool], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def _open_files(self) -> list[str]:
+        names = [each.removeprefix(f"{self._home}/") for each in self._product.descriptors()]
+        own = [name for name in names if not re.match(r"/|\w+:", name)]
+        others = [name for name in names if name not in own]
+        too_many = others if len(others) > MAX_OTHER_DESCRIPTORS else []
+        return [name for name in own if not HELD.fullmatch(name)] + too_many
+
+    def _until(self, condition: Callable[[], bool], what: str, seconds=PATIENCE_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, f"gave up waiting for {what}"
             time.sleep(0.01)
 
-    def _settle(self, check: Callable[[], Iterator[str]]) -> None:
+    def _settled(self, left: Callable[[], list[str]]) -> list[str]:
         """For what ends by itself in a while, such as an idle kernel."""
         with suppress(AssertionError):
-            self._until(lambda: not any(check()), "the daemon to come to rest")
-        self._faults += check()
+            self._until(lambda: not left(), "it to end", SETTLING_SECONDS)
+        return left()
 
     def _clear_up(self) -> None:
-        daemon = self._daemon
-        daemon.over.set()
-        daemon.process.kill()
-        daemon.process.join()
-        while strays := daemon.strays():
-            for pid in strays:
-                os.kill(pid, signal.SIGKILL)
-        if self._mounted:
+        """Ends every process, and then reads what they wrote."""
+        product, texts = self._product, self.seen.texts
+        product.over.set()
+        product.end_all()
+        for file in self._home.glob("store.db*"):
+            texts["store"][file.name] = file.read_text("latin-1")
+        for file in sorted(self._logs.iterdir()):
+            if text := file.read_text(errors="replace"):
+                texts["output"][file.name] = text
+        for name, project in self._projects.items():
+            texts["history"][f"the history of {name}"] = project.git("log", "--branches", "--patch")
+        if self._plan.mounted:
             for file in self._home.glob("store.db*"):
                 shutil.copy(file, self._folder)
             disk.unmount(self._home)

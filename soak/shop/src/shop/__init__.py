@@ -1,0 +1,1 @@
+"""The shop. The model adds a module for each piece of work."""
