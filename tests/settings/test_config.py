@@ -97,7 +97,7 @@ def test_another_spelling_does_not_slip_past_trust(home, project):
 
 def test_the_project_is_found_from_a_subdirectory(home, project):
     put(project / ".treadle/config.toml", '[permissions]\ndeny = ["bash"]')
-    (project / ".git").mkdir()
+    (project / ".git/objects").mkdir(parents=True)
     assert config.load(home, put(project / "a/b/c", "").parent).permissions.deny == ("bash",)
 
 

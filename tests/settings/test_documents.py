@@ -16,7 +16,7 @@ from treadle.settings.templates import Template, list_templates
 
 
 def test_instructions_go_from_the_home_down_to_the_working_directory(home, project):
-    (project / ".git").mkdir()
+    (project / ".git/objects").mkdir(parents=True)
     put(home / "AGENTS.md", "home")
     put(project.parent / "AGENTS.md", "above the repository")
     put(project / "AGENTS.md", "root")

@@ -5,7 +5,7 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from treadle.util.git_folders import worktree_git_folder
+from treadle.util.git_folders import is_checkout, worktree_git_folder
 
 PROJECT_FOLDER = ".treadle"
 MCP_FILE = ".mcp.json"
@@ -25,7 +25,7 @@ def levels(cwd: Path) -> list[Path]:
     """The directories from the project's root down to `cwd`."""
     upwards = _upwards(cwd)
     for count, path in enumerate(upwards):
-        if os.path.exists(f"{path}/.git"):
+        if is_checkout(path):
             return list(upwards[count::-1])
     return [cwd]
 

@@ -7,6 +7,16 @@ from pathlib import Path
 
 # Git runs what these name, or follows them to another config, outside any sandbox.
 CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+# A repository that a command has damaged still has one of these.
+_PARTS = ("HEAD", "objects", "refs", "config")
+
+
+def is_checkout(folder: Path) -> bool:
+    """Whether it has a `.git`. An empty one, which some sandboxes leave, is none to git either."""
+    link = f"{folder}/.git"
+    if not os.path.isdir(link):
+        return os.path.exists(link)
+    return any(os.path.lexists(f"{link}/{name}") for name in _PARTS)
 
 
 def git_folder(root: Path, *, even_broken: bool = False) -> Path | None:

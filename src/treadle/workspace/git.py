@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
+from treadle.util.git_folders import is_checkout
 from treadle.workspace.disposable import BYTECODE, is_bytecode
 
 # Each of these would have git start a program that a config names, or one that outlives it.
@@ -283,8 +284,7 @@ def nul_joined(fields: Iterable[str]) -> bytes:
 
 
 def checkout_of(folder: Path) -> Path | None:
-    folders = (folder, *folder.parents)
-    return next((each for each in folders if os.path.exists(each / ".git")), None)
+    return next(filter(is_checkout, (folder, *folder.parents)), None)
 
 
 def open_checkout(top: Path, *locks: int, seconds: float | None = None) -> Git:
