@@ -12,6 +12,7 @@ import zlib
 import pytest
 
 from tests.pdfs import pdf, words
+from tests.website import site  # noqa: F401
 from treadle.testing import bash, call, say
 
 pytestmark = [
@@ -120,16 +121,32 @@ def commands():
     ]
 
 
+def check_calls(capped, model, calls, *flags):
+    model.script(*(made for made, _ in calls), say("done"))
+    assert capped.run("go", *USUAL, *flags).status == "completed"
+    for result, (_, wanted) in zip(model.requests[-1].tool_results, calls, strict=True):
+        assert wanted in result
+
+
 @pytest.mark.parametrize("case", [text_files, images, documents, commands])
 def test_a_call_works_up_to_its_limit_and_names_the_limit_past_it(capped, model, case):
     files, calls = case()
     lay_out(capped.project, files)
-    model.script(*(made for made, _ in calls), say("done"))
-    assert capped.run("go", *USUAL).status == "completed"
-    for result, (_, wanted) in zip(model.requests[-1].tool_results, calls, strict=True):
-        assert wanted in result
+    check_calls(capped, model, calls)
     if "past" in files:
         assert (capped.project / "past").stat().st_size == files["past"][1]
+
+
+def test_a_page_of_any_shape_is_fetched(capped, model, site):  # noqa: F811
+    pages = {
+        "<ol start=7>" + "<li>a</li>" * 30_000: "7. a\n8. a\n",
+        "<ol><li>a<ol><li>b<br>c</li></ol></li><li>d</li></ol>": "1. a\n   1. b  \n      c\n2. d",
+        "a" + "<!--" * MB: "a<!--<!--",
+        "b" + "<a " * MB: "b<a <a",
+    }
+    urls = [site.page(f"/{n}", page[: 2 * MB + 1], "text/html") for n, page in enumerate(pages)]
+    calls = [*zip((call("fetch", url=url) for url in urls), pages.values(), strict=True)]
+    check_calls(capped, model, calls, "--mode=full")
 
 
 IMPORT = ("import", "f")
@@ -138,6 +155,13 @@ REFUSALS = {
     "prompt": (("run", "-"), lambda: {"-": b"x" * (2 * MB + 1)}, "over 2,000,000 bytes"),
     "piped": (("run", "go"), lambda: {"-": b"x" * 2 * MB}, "over 2,000,000 bytes"),
     "config": (("run", "go"), lambda: {CONFIG: ("#" * 2 * MB, FAR)}, "1,000,000 characters"),
+    "key": (("run", "go"), lambda: {CONFIG: "a." * 400_000 + "a = 1"}, "over 500 parts"),
+    "template": (
+        ("run", "/t " + "x" * 100_000),
+        lambda: {".claude/commands/t.md": "$ARGUMENTS " * 90_000},
+        "over 2,000,000 characters",
+    ),
+    "servers": (("trust", "--yes"), lambda: {".mcp.json": "{}" + "/" * 99_999}, "100,000"),
     "spec": (("run", "--spec=f"), lambda: {"f": "#" * (MB + 1)}, "1,000,000 characters"),
     "schema": (("run", "--schema=f", "go"), lambda: {"f": ("{" * 2 * MB, FAR)}, "1,000,000 char"),
     "deep schema": (("run", "--schema=f", "go"), lambda: {"f": "[" * MB}, "not valid JSON"),

@@ -79,7 +79,7 @@ def checked_id(wanted: str | None) -> str:
     """The id of a new session."""
     if wanted is not None and not NAME.fullmatch(wanted):
         raise UsageError(
-            f"{wanted!r} cannot name a session", "Use up to 64 letters, digits, dots, - and _."
+            f"{wanted[:80]!r} cannot name a session", "Use up to 64 letters, digits, dots, - and _."
         )
     return wanted or new_id()
 

@@ -156,9 +156,10 @@ def _parsed(path: Path) -> Any:
     try:
         try:
             return json.loads(text)
-        except ValueError:
+        except ValueError as error:
             if len(text) > MAX_COMMENTED_CHARS:
-                raise
+                hint = f"Only a file of up to {MAX_COMMENTED_CHARS:,} characters may have comments."
+                raise UsageError(f"{path} is not valid JSON: {error}", hint) from None
             import json5
 
             return json5.loads(text)

@@ -2,6 +2,7 @@
 
 import re
 
+from treadle.core.errors import UsageError
 from treadle.settings.documents import Invocation
 
 # An awk program has fields of its own, such as $1.
@@ -23,6 +24,9 @@ _WORD = re.compile(r"""([A-Z][A-Z0-9_]*=)?(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _COMMAND = re.compile(r"(?<![^\s(])!`[^`\n]+`|^[ \t]*```!", re.MULTILINE)
 
+# No prompt can be longer.
+MAX_FILLED_CHARS = 2_000_000
+
 RUN_FIRST = (
     "[The commands above that are marked with ! have not been run. Run them first, and take their "
     "output as standing in their place.]"
@@ -41,13 +45,16 @@ def fill(body: str, arguments: str, invocation: Invocation) -> tuple[str, bool]:
     first = 0 if agent == "claude" and any(each["position"] == "0" for each in prose) else 1
     # Elsewhere, with nothing to put in their place, these are more likely a shell's.
     takes_slices = agent == "pi" or (agent != "claude" and bool(words))
-    taken = False
+    taken, filled = False, 0
+
+    def word(index: int) -> str:
+        return words[index] if index < len(words) else ""
 
     def value_of(found: re.Match[str], token: str) -> str | None:
         if found["all"]:
-            return "".join(words[int(found["index"]) :][:1]) if found["index"] else arguments
+            return word(int(found["index"])) if found["index"] else arguments
         if found["position"] and words and int(found["position"]) >= first:
-            return "".join(words[int(found["position"]) - first :][:1])
+            return word(int(found["position"]) - first)
         if found["word"]:
             return named.get(found["word"])
         if token == "$$" and agent == "codex":
@@ -58,11 +65,11 @@ def fill(body: str, arguments: str, invocation: Invocation) -> tuple[str, bool]:
             rest = words[max(int(found["start"]) - 1, 0) :]
             return " ".join(rest[: int(found["count"])] if found["count"] else rest)
         if found["optional"] and takes_slices:
-            return "".join(words[int(found["optional"]) - 1 :][:1]) or found["default"]
+            return word(int(found["optional"]) - 1) or found["default"]
         return None
 
     def replace(found: re.Match[str]) -> str:
-        nonlocal taken
+        nonlocal taken, filled
         if found.lastgroup == "awk":
             return _ONLY_ALL.sub(replace, found[0])
         escape, token = found["escape"] or "", found[0].removeprefix("\\")
@@ -70,6 +77,11 @@ def fill(body: str, arguments: str, invocation: Invocation) -> tuple[str, bool]:
             is_one = found["all"] or found["position"] or found["word"] in invocation.names
             return token if is_one else found[0]
         value = value_of(found, token)
+        if (filled := filled + len(value or "")) > MAX_FILLED_CHARS:
+            said = (
+                f"with its arguments filled in, the prompt is over {MAX_FILLED_CHARS:,} characters"
+            )
+            raise UsageError(said, "Put the arguments in a file, and name that.")
         taken = taken or (bool(value) and token != "$$")
         return found[0] if value is None else escape + value
 

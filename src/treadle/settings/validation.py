@@ -1,5 +1,6 @@
 """Turns what a person wrote into checked values, with errors that say where to look."""
 
+import re
 import stat
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -14,6 +15,9 @@ from treadle.core.errors import UsageError
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1_000_000
+# The time that tomllib takes grows with the square of the parts of a key.
+MAX_KEY_PARTS = 500
+_LONG_KEY = rf"""(?m)(?:^|[{{,])[\w"' \t\[-]++(?:\.[\w"' \t-]++){{{MAX_KEY_PARTS}}}"""
 
 
 def read_text(path: Path) -> str:
@@ -38,8 +42,11 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
+    text = read_text(path)
+    if text.count(".") >= MAX_KEY_PARTS and re.search(_LONG_KEY, text):
+        raise UsageError(f"{path} has a key of over {MAX_KEY_PARTS} parts")
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 

@@ -36,7 +36,6 @@ MAX_PRIVATE_HOSTS = 50
 PRIVATE_HOSTS = Note[list[str]]("fetch.private")
 HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 HTML = ("text/html", "application/xhtml+xml")
-UNSEEN_TAGS = ("script", "style", "template", "svg")
 NAME_IT = "If you know the page's encoding, give it as `encoding`."
 PRIVATE = "is on this machine or a private network"
 
@@ -128,32 +127,12 @@ def _as_text(got: web.Download, url: str, named: str, mask: Callable[[str], str]
         remark = f"[{UNDECODED} may stand for bytes that are not {encoding}. {NAME_IT}]\n"
     if got.media_type not in HTML:
         return remark + text
+    from treadle.tools.html_text import markdown_of
+
     if surplus := next(islice(re.finditer("<[a-zA-Z]", text), MAX_TAGS, None), None):
-        text = _markdown(text[: surplus.start()], url)
+        text = markdown_of(text[: surplus.start()], url)
         return f"{remark}{text}\n[Only the first {MAX_TAGS:,} tags were read.]"
-    return remark + _markdown(text, url)
-
-
-def _markdown(html: str, url: str) -> str:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
-
-    soup = BeautifulSoup(html, "html.parser")
-    for tag in soup(UNSEEN_TAGS):
-        tag.extract()
-    for attribute in ("href", "src"):
-        for tag in soup.select(f"[{attribute}]"):
-            link = str(tag[attribute])
-            with suppress(ValueError):
-                tag[attribute] = "" if link.startswith("data:") else urljoin(url, link)
-    converter = MarkdownConverter(
-        heading_style="atx", bullets="-", escape_underscores=False, escape_asterisks=False
-    )
-    try:
-        return str(converter.convert_soup(soup)).strip()
-    except RecursionError:
-        # Unclosed tags nest without limit.
-        return soup.get_text("\n", strip=True)
+    return remark + markdown_of(text, url)
 
 
 def _page(text: str, got: web.Download, offset: int) -> Outcome:

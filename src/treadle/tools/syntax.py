@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from treadle.core.regex import lazy_compile
 from treadle.core.text import one_line
-from treadle.workspace import text
 
 # Python's parser cannot be interrupted, and holds every other thread up, so its input is bounded.
+from treadle.settings.validation import MAX_KEY_PARTS
+from treadle.workspace import text
+
 MAX_FILE_BYTES = 500_000
 MAX_SECONDS = 1.0
-# The time that tomllib takes grows with the square of the parts of a key.
-MAX_DOTS = 500
 MAX_LINE_CHARS = 1000
 MAX_JOINED_LINES = 10
 MAX_MESSAGE_CHARS = 120
@@ -177,7 +177,7 @@ def _blanked(pattern: re.Pattern[str], source: str) -> str:
 def _toml(source: str, path: str, old: str) -> SyntaxFault | None:
     import tomllib
 
-    if any(line.count(".") > MAX_DOTS for line in source.split("\n")):
+    if any(line.count(".") > MAX_KEY_PARTS for line in source.split("\n")):
         return None
     try:
         tomllib.loads(source)
