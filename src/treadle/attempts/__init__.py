@@ -36,6 +36,10 @@ class Attempt(Value, frozen=True):
     cut_off_in: int = 0
     # On a fleet, where no listing can ask git: its changed files, added lines and removed lines.
     size: tuple[int, int, int] | None = None
+    # Of one that passed: the files that define the checks and that it has changed, and whether it
+    # has taken lines out of a test.
+    altered: tuple[str, ...] = ()
+    cuts_tests: bool = False
 
 
 class Attempts(Value, frozen=True):

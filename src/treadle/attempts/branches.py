@@ -1,6 +1,7 @@
 """The attempts' work in git. Each function goes by git's own state, and can be called again."""
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ from treadle.workspace.worktrees import commits, submodules
 from treadle.workspace.worktrees.ignored_sync import mirror_to_parent
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.message import from_paths
+
+_TEST = re.compile(r"(?<![a-zA-Z])(?:[Tt]est|[Ss]pec)s?(?![a-z])|[a-z](?:Test|Spec)s?\.|conftest")
 
 
 def tip(parent: Worktree) -> str:
@@ -66,6 +69,14 @@ def lines_and_size(git: Git, base: str, commit: str) -> tuple[int, tuple[int, in
     pairs = _added_and_removed(git, base, commit).values()
     size = len(pairs), sum(added for added, _ in pairs), sum(removed for _, removed in pairs)
     return sum(max(1, sum(pair)) for pair in pairs), size
+
+
+def cuts_tests(parent: Worktree, base: str, commit: str) -> bool:
+    """Whether the commit changes or removes a line of a test."""
+    with suppress(GitError, OSError):
+        counts = _added_and_removed(Git(parent.path), base, commit)
+        return any(removed and _TEST.search(path) for path, (_, removed) in counts.items())
+    return False
 
 
 def _added_and_removed(git: Git, base: str, commit: str) -> dict[str, tuple[int, int]]:

@@ -1,5 +1,6 @@
 """A run's attempts as child sessions: starting them, carrying them on, and reading how they end."""
 
+import asyncio
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -10,10 +11,11 @@ from treadle.attempts import (
     ATTEMPTS,
     Attempt,
     Attempts,
+    branches,
     conversation,
 )
 from treadle.attempts.conversation import Moves
-from treadle.attempts.placement import InWorktrees, Placement
+from treadle.attempts.placement import InWorktrees, Placement, parent_worktree
 from treadle.core import events as ev
 from treadle.core.grant import Ceiling, RunSettings
 from treadle.core.history import shortened
@@ -23,7 +25,7 @@ from treadle.core.text import one_line
 from treadle.goals import protection
 from treadle.goals.feature import PROGRESS
 from treadle.goals.preflight import PREFLIGHT_REPORT, tells_of_preflight
-from treadle.goals.terms import PASSED
+from treadle.goals.terms import PASSED, but_altered
 from treadle.runtime.session import Session
 from treadle.sessions import children, lease
 from treadle.settings.options import with_model
@@ -145,6 +147,9 @@ async def outcome(session: Session, results: Attempts, attempt: Attempt) -> Atte
         return replace(ended, state="failed", reason=_reason(child), cut_off_in=cut_off_in)
     if not await placement.is_committed(attempt):
         return replace(ended, state="failed", reason="what passed is not on its branch")
+    where = parent_worktree(session), results.base, ended.commit
+    cuts = await asyncio.to_thread(branches.cuts_tests, *where)
+    ended = replace(ended, altered=proof.altered, cuts_tests=cuts)
     return replace(ended, state="passed", reason="", tree=proof.tree or "")
 
 
@@ -162,4 +167,4 @@ def described(attempt: Attempt) -> str:
     who = f"attempt {attempt.number} ({attempt.model})"
     why = one_line(attempt.reason.partition("\n")[0], 400)
     how = {"passed": "passed", "failed": "failed", "stopped": "did not finish"}[attempt.state]
-    return f"{who} {how}: {why}" if why else f"{who} {how}"
+    return f"{who} {how}: {why}" if why else f"{who} {how}{but_altered(attempt.altered)}"

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from treadle.attempts import Attempt, Attempts, ChosenBy
 from treadle.core.content import Value
 
+WITHOUT_ALTERED = "Those that changed what defines the checks do not count."
+WITHOUT_CUTS = "Those that changed the tests or the checks come last."
+
 
 class Choice(Value, frozen=True):
     """What the judge said. With no usable answer there is no number, and `why` says why not."""
@@ -57,7 +60,8 @@ def next_action(results: Attempts, run: int, *, first_pass: bool, choice: Choice
     if results.winner is not None:
         return Adopt(results.winner)
     if running:
-        return StopRest(_numbers(running)) if first_pass and passed else Wait()
+        has_winner = first_pass and not all(map(_is_doubtful, passed))
+        return StopRest(_numbers(running)) if has_winner else Wait()
     if passed:
         return choose(passed, first_pass=first_pass, choice=choice)
     cut_off = [each for each in results.attempts if each.cut_off_in]
@@ -70,20 +74,30 @@ def choose(
     passed: Sequence[Attempt], *, first_pass: bool, choice: Choice | None
 ) -> Choose | AskJudge:
     """Chooses among those that passed. Only with no `choice` may it call for the judge."""
+    why = ""
+    # Checks that pass already are also passed by doing nothing.
+    if any(each.altered for each in passed) and any(e.lines and not e.altered for e in passed):
+        passed, why = [each for each in passed if not each.altered], WITHOUT_ALTERED
     if first_pass:
-        return Choose(min(passed, key=lambda each: (each.ended, each.number)).number, "first")
+        first = min(passed, key=lambda each: (_is_doubtful(each), each.ended, each.number))
+        is_later = any(each.ended < first.ended for each in passed)
+        return Choose(first.number, "first", WITHOUT_CUTS if is_later else why)
     if len(passed) == 1:
-        return Choose(passed[0].number, "only")
+        return Choose(passed[0].number, "only", why)
     distinct = candidates(passed)
     if len(distinct) == 1:
-        return Choose(distinct[0].number, "same")
+        return Choose(distinct[0].number, "same", why)
     if choice is None:
         return AskJudge(_numbers(distinct))
     if choice.number is not None and choice.number in _numbers(distinct):
         return Choose(choice.number, "judge", choice.why)
-    # Checks that pass already are also passed by doing nothing.
-    smallest = min(distinct, key=lambda each: (not each.lines, each.lines, each.number))
+    smallest = min(distinct, key=lambda e: (not e.lines, _is_doubtful(e), e.lines, e.number))
     return Choose(smallest.number, "rule", choice.why)
+
+
+def _is_doubtful(attempt: Attempt) -> bool:
+    """Whether it may have passed by weakening the checks, which is both quick and small."""
+    return bool(attempt.altered) or attempt.cuts_tests
 
 
 def candidates(passed: Sequence[Attempt]) -> list[Attempt]:

@@ -21,11 +21,11 @@ from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State
 from treadle.core.text import one_line
-from treadle.goals import checks, protection, stalls
+from treadle.goals import alterations, checks, protection, stalls
 from treadle.goals.checks import PREFLIGHT_CHECKS, ROUND_CHECKS
 from treadle.goals.judge import brief_for_judge, judge
 from treadle.goals.stalls import STALL_ROUNDS, Failures, Moment
-from treadle.goals.terms import PASSED, Proof, Terms, terms_of
+from treadle.goals.terms import PASSED, Proof, Terms, but_altered, terms_of
 from treadle.runtime import jobs
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -84,13 +84,15 @@ class Goal(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._terms = terms_of(session.state.settings)
-        self._owes_baseline = bool(self._terms.protect)
+        self._owes_baseline = bool(self._terms.protect or self._terms.until)
 
     async def take_turn(self) -> bool:
         """Takes the baseline, this late so that it holds what a worktree's set-up has made."""
-        if self._owes_baseline:
+        if self._owes_baseline and self._terms.protect:
             await protection.baseline(self.session)
-            self._owes_baseline = False
+        elif self._owes_baseline:
+            await alterations.record(self.session, self._terms.until)
+        self._owes_baseline = False
         return False
 
     def prompt(self) -> str:
@@ -189,7 +191,7 @@ class Goal(Feature):
         if failure:
             return await self._failed(round, tree, failure)
         proven = round.tree if round.disturbed else round.checked or tree
-        return self._passed(round, tree, packages.installed) if tree == proven else []
+        return await self._passed(round, tree, packages.installed) if tree == proven else []
 
     async def _tree(self) -> str:
         """Returns the tree's hash, or "" with no snapshot: the work is still checked."""
@@ -234,10 +236,10 @@ class Goal(Feature):
         text = f"{headline.capitalize()}:\n{verdict.findings}"
         return RoundFailure(headline, text, fatal=verdict.outcome == "broken")
 
-    def _passed(self, round: Round, tree: str, installed: list[str]) -> list[ev.Event]:
+    async def _passed(self, round: Round, tree: str, installed: list[str]) -> list[ev.Event]:
         proof = Proof(**asdict(self._terms), tree=tree, tree_before_checks=round.tree)
-        text = f"verified, on tree {tree[:12]}" if tree else "verified"
-        text += "" if tree == round.tree else ", which includes what the checks wrote"
+        proof = replace(proof, altered=await alterations.by_the_run(self.session))
+        text = _said_of(proof)
         if installed:
             text += f", with packages that no merge installs: {list_paths(installed)}"
         # After a crash that came between the pass and the ending, it has been recorded already.
@@ -296,8 +298,16 @@ def adopted_pass(own: State, attempt: State) -> list[ev.Event]:
     tree = proof.tree or ""
     round = Round(own.seq + 1, own.reply_count, tree, False, checked=tree, adopted=True)
     events += [ev.Noted(at, check) for at, check in attempt.notes.items() if at.startswith(stem)]
-    said = f"verified, on tree {tree[:12]}" if tree else ""
+    said = _said_of(replace(proof, tree_before_checks=tree)) if tree else ""
     return [*events, PROGRESS.event(GoalProgress(run, round)), PASSED.event(proof, said)]
+
+
+def _said_of(proof: Proof) -> str:
+    text = "passed" if proof.altered else "verified"
+    text += f", on tree {proof.tree[:12]}" if proof.tree else ""
+    if proof.tree != proof.tree_before_checks:
+        text += ", which includes what the checks wrote"
+    return text + but_altered(proof.altered)
 
 
 def holds_adopted_pass(state: State) -> bool:

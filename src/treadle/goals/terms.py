@@ -7,6 +7,7 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.keys import Note
+from treadle.core.text import one_line
 from treadle.goals import CHECK_TIMEOUT
 from treadle.goals.scope import Scope
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, GOAL, PROTECT, UNTIL, seconds_in
@@ -45,9 +46,17 @@ class Proof(Terms, frozen=True, omit_defaults=True):
 
     tree: str | None = None
     tree_before_checks: str | None = None
+    # The files that define the checks, and that the run has changed.
+    altered: tuple[str, ...] = ()
 
 
 PASSED = Note[Proof]("goal.passed")
+
+
+def but_altered(names: Sequence[str]) -> str:
+    """Returns what follows any word of a pass, if the work changes what defines its checks."""
+    listed = one_line(", ".join(names), 300)
+    return f", but the work changes what defines the checks: {listed}" if names else ""
 
 
 def terms_of(settings: RunSettings) -> Terms:

@@ -123,6 +123,10 @@ def _proof(history: History, tree: str, code: Callable[[str], str]) -> tuple[str
             judged = any(each.passed and not each.fresh for each in verdicts)
             said = "a judge found this met" if judged else "no judge has seen this tree for"
             lines.append(f"{said}: {code(terms.goal)}")
+        if history.altered:
+            lines.append(
+                f"the work changes what defines the checks: {code(', '.join(history.altered))}"
+            )
         return f"**Verified** on tree `{tree}`", lines
     if not (terms and (terms.until or terms.goal)):
         return f"**Unchecked**: the session has no check, and none ran on tree `{tree}`", []

@@ -40,6 +40,8 @@ class History(Struct):
     verdicts: list[Checked] = []
     disposals: list[Disposal] = []
     pull_request: PullRequest | None = None
+    # What defines the checks, and was changed by any run that passed.
+    altered: tuple[str, ...] = ()
 
     @property
     def has_passed(self) -> bool:
@@ -100,6 +102,9 @@ def read_history(tx: Tx, session: str) -> History:
     for event in (record.event for record in standing):
         if isinstance(event, ev.RunStarted | ev.RunEnded):
             history.ending = event if isinstance(event, ev.RunEnded) else None
+        elif isinstance(event, ev.Noted) and event.topic == PASSED.name:
+            proof = PASSED.decode(event.value)
+            history.altered = tuple(sorted({*history.altered, *(proof.altered if proof else ())}))
     history.run_status = history.ending.status if history.ending else None
     return history
 

@@ -13,6 +13,7 @@ from treadle.core.content import Value
 from treadle.core.errors import Settled, UsageError
 from treadle.core.events import Status
 from treadle.core.text import path_text
+from treadle.goals.terms import but_altered
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.database import Tx
@@ -103,7 +104,8 @@ def state_of(history: History, facts: WorkFacts) -> tuple[WorkState, str]:
         return "empty", "empty, since it was undone" if history.undone else "empty"
     if verdict := history.verdict_on(facts.tree):
         if verdict.passed:
-            return "verified", f"verified, on tree {(verdict.merged_tree or facts.tree)[:12]}"
+            tree = (verdict.merged_tree or facts.tree)[:12]
+            return "verified", f"verified, on tree {tree}{but_altered(history.altered)}"
         return "failed", f"failed: {verdict.reason}"
     if history.run_status == "failed":
         return "failed", "failed: its run ended in a failure"

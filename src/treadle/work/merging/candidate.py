@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.goals.testing_settings import tables_in
+from msgspec.structs import replace
+
+from treadle.goals import alterations
+from treadle.goals.testing_settings import PARTIAL, WHOLE, tables_in
 from treadle.work import CONFLICTED
 from treadle.work.merging.commit_rules import HookFiles
 from treadle.work.trees import work_tree
-from treadle.workspace.git import Blob, Git, open_checkout
+from treadle.workspace.git import SUBMODULE, Blob, Git, open_checkout
 from treadle.workspace.snapshots.restore import obstructed
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees import commits, filters, merging
@@ -41,7 +44,7 @@ def find_candidate(
     work = work_tree(worktree)
     with worktree.git(worktree.origin) as git:
         theirs = tip = git.text("rev-parse", worktree.ref)
-        converted = _converted(git, worktree, onto, finished) if converts and worktree.ready else {}
+        converted = _converted(git, worktree, onto, finished) if converts else {}
         if converted:
             cleaned = git.edited_tree(git.tree_id(tip), converted)
             theirs = git.text("commit-tree", cleaned, "-p", tip, "-m", "Filtered")
@@ -56,14 +59,20 @@ def _converted(
     """Cleans the files that the user's attributes name, and those that the run's kept back."""
     if not any(key.startswith("filter.") for key in user.config):
         return {}
-    own, base = open_checkout(worktree.path), user.text("merge-base", onto, worktree.ref)
-    kept_back = own.filtered_paths(commits.uncommitted_work(worktree, own))
-    paths = kept_back | user.filtered_paths(user.tree_changes(base, worktree.ref))
+    own, base = user, user.text("merge-base", onto, worktree.ref)
+    paths = user.filtered_paths(changes := user.tree_changes(base, worktree.ref))
+    if worktree.ready:
+        own = open_checkout(worktree.path)
+        paths |= own.filtered_paths(commits.uncommitted_work(worktree, own))
     known = {base, user.text("merge-base", "HEAD", worktree.ref, ok=(0, 1)) or base, *finished}
     stored = filters.stored_ids(user, filter(user.commit_id, known)) if paths else ()
     converted: dict[str, Blob | None] = {}
     for path in sorted(paths):
-        if not status_of(worktree.path, path):
+        if not worktree.ready:
+            # A fleet's worker has committed the file as the run left it.
+            if (new := changes[path][1]) and filters.is_file(new) and new.id not in stored:
+                converted[path] = filters.clean_blob(user, path, new)
+        elif not status_of(worktree.path, path):
             converted[path] = None
         elif blob := filters.clean(user, worktree.path, path):
             # A worktree has files as they are stored, so one that was only moved is clean already.
@@ -109,6 +118,26 @@ def overwritten(git: Git, worktree: Worktree, found: Candidate) -> list[str]:
     edited = [path for path in found.left if status_of(top, path)]
     copied = worktree.copied_files
     return [at for at in {*in_the_way, *edited} if not (at in copied or at in found.converted)]
+
+
+def altered_checks(git: Git, found: Candidate, folder: Path, commands: Sequence[str]) -> list[str]:
+    """Lists the files that define the checks in the checkout's `folder`, and that would change."""
+    known = alterations.survey(folder, commands)
+    names = {*known.tables, *WHOLE, *PARTIAL}
+    paths = {name: os.path.relpath(folder / name, git.folder) for name in names}
+    changes = git.tree_changes(found.onto, found.tree)
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = [Path(scratch, side) for side in ("old", "new")]
+        for path in changes.keys() & paths.values():
+            for side, blob in zip(sides, changes[path], strict=True):
+                if blob and blob.mode != SUBMODULE:
+                    (side / path).parent.mkdir(parents=True, exist_ok=True)
+                    (side / path).write_bytes(git.run("cat-file", "blob", blob.id).stdout)
+        old, new = (side / folder.relative_to(git.folder) for side in sides)
+        for each in (old, new):
+            each.mkdir(parents=True, exist_ok=True)
+        before = replace(known, digests=alterations.digests_of(old, known.tables))
+        return list(alterations.altered(new, before))
 
 
 def with_users_hook_files(git: Git, tree: str, files: HookFiles) -> str:

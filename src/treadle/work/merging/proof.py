@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line, path_text
-from treadle.goals.terms import Terms
+from treadle.goals.terms import Terms, but_altered
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import held, refuse_in_mid_undo, refuse_unless_idle
 from treadle.store import log, sessions
@@ -212,6 +212,9 @@ class Prover:
         else:
             commit = await asyncio.to_thread(self._join, found, outcome.message, evidence.finished)
         proof, text = _account(evidence, outcome, force=request.force)
+        if terms:
+            where = self.git, found, Path(self._row.settings.project), terms.until
+            text += but_altered(await asyncio.to_thread(candidate.altered_checks, *where))
         return Proven(commit, outcome.tree, proof, text, rules.hooks, rules.signs)
 
     async def run_push_hook(self, commit: str, arguments: Sequence[str], update: str) -> None:

@@ -31,6 +31,13 @@ def clean(user: Git, folder: Path, path: str) -> Blob | None:
     return Blob(EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, id)
 
 
+def clean_blob(user: Git, path: str, blob: Blob) -> Blob:
+    """As `clean`, for a file that was committed with no filter."""
+    content = user.run("cat-file", "blob", blob.id).stdout
+    id = _armed(user).text("hash-object", "-w", f"--path={path}", "--stdin", input=content)
+    return blob._replace(id=id)
+
+
 def stored_ids(user: Git, commits: Iterable[str]) -> set[str]:
     """Returns the ids of those commits' filtered files, which must not be converted again."""
     lines = (line for each in commits for line in user.fields("ls-tree", "-z", "-r", each))
