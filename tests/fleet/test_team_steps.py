@@ -13,10 +13,12 @@ from tests.fleet.rig import Fleet, git, soon
 from tests.fleet.test_teams import home_of, said
 from tests.fleet.test_worker import held_command, reaches
 from tests.teams.scene import Team, step
+from treadle.cleanup import gc
 from treadle.sessions import steer
 from treadle.sessions.caller import CallerResources
 from treadle.teams import operations, room
 from treadle.testing import bash, call, say
+from treadle.work.discard import discard
 
 pytestmark = [pytest.mark.fleet, pytest.mark.slow]
 
@@ -174,3 +176,14 @@ async def test_a_seat_asks_one_that_is_at_work_on_another_machine(
     (fleet.folder / "go").touch()
     await reaches(runtime, "completed")
     assert "Because." in team.requests("y")[-1].text
+
+
+async def test_a_discard_keeps_a_step_that_no_diff_has_shown(fleet, runtime, team, submit):
+    team.steps = [step("x", review=False), step("y", "x", check="false", review=False)]
+    team.orders["is stuck"] = call("decide", step="y", action="fail")
+    await submit()
+    await reaches(runtime, "failed")
+    await discard(runtime, "s")
+    await gc.collect(runtime, 3600)
+    (ref,) = git(fleet.remote, "for-each-ref", "--format=%(refname)", "refs/treadle/s+*/*").split()
+    assert git(fleet.remote, "show", f"{ref}:y.txt") == "y"

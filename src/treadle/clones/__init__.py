@@ -62,6 +62,8 @@ SNAPSHOT = Note[PushedSnapshot]("fleet.snapshot")
 COMMIT = Note[str]("work.commit")
 # The branch on the remote to which a run has pushed that commit.
 BRANCH = Note[str]("fleet.branch")
+# Set if the latest run left work in its clone that the remote lacks.
+ONLY_IN_CLONE = Note[bool]("fleet.only_in_clone")
 # The commit from which a clone was made, when that is not what the session left.
 OTHER_START = Note[str]("fleet.other_start")
 

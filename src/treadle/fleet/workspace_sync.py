@@ -3,9 +3,10 @@
 import asyncio
 import itertools
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from treadle.clones import BRANCH, Workspace, last_snapshot, owner_of, snapshots
+from treadle.clones import BRANCH, ONLY_IN_CLONE, Workspace, last_snapshot, owner_of, snapshots
 from treadle.core.errors import StoreError
 from treadle.core.events import Ending
 from treadle.core.grant import Action, Verdict
@@ -43,6 +44,12 @@ def _has_changed(workspace: Workspace) -> bool:
     git = open_checkout(Path(workspace.top))
     status = ("status", "--porcelain", "--ignore-submodules=dirty", "--untracked-files=normal")
     return git.commit_id("HEAD") != workspace.start or bool(git.text(*status))
+
+
+def _has_more_than_files(workspace: Workspace) -> bool:
+    with suppress(GitError, OSError):
+        return remote_clones.has_more_than_files(open_checkout(Path(workspace.top)))
+    return True
 
 
 def _push_unless_moved(workspace: Workspace, commit: str, branch: str) -> bool:
@@ -121,12 +128,24 @@ class WorkspaceSync(Feature):
             return await outages.outlast(session, push)
         return await self._push_work(status)
 
+    async def _note_what_is_left(self, is_left: bool) -> None:
+        """So that `delete` can warn of it on any machine."""
+        if is_left != bool(ONLY_IN_CLONE.get(self.session.state)):
+            await self.session.commit(ONLY_IN_CLONE.event(is_left))
+
     async def _push_work(self, status: Ending) -> None:
         session = self.session
         workspace, branch = self._workspace, BRANCHES + session.id
         ended = f"Run {session.state.run.number} of session {session.id}: {status}."
         # The log has the commit before the branch does, so every later push is a fast-forward.
-        commit = await snapshots.save(session, f"{session.row.title}\n\n{ended}".replace("\0", ""))
+        message = f"{session.row.title}\n\n{ended}".replace("\0", "")
+        try:
+            commit = await snapshots.save(session, message)
+            is_left = await asyncio.to_thread(_has_more_than_files, workspace)
+        except GitError:
+            await self._note_what_is_left(True)
+            raise
+        await self._note_what_is_left(is_left)
         if session.row.parent:
             return
         used, numbers = branch, itertools.count(2)

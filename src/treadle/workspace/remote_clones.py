@@ -4,6 +4,7 @@ A snapshot is a commit of every file that is not ignored. Its first parent is th
 commits travel too. Its second is the snapshot before, so one ref keeps all that a log may name.
 """
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -118,6 +119,16 @@ def snapshot(
         parents = ["-p", head, *(["-p", before] if before else [])]
         as_treadle = replace(git, config=DEFAULT_AUTHOR)
         return as_treadle.text("commit-tree", *parents, "-m", title, tree)
+
+
+def has_more_than_files(git: Git) -> bool:
+    """Whether it has work that no push takes: on another branch, stashed, or in a repository."""
+    tips = ("--branches", "refs/stash")
+    return bool(
+        git.text("rev-list", "-1", "--ignore-missing", *tips, "--not", "HEAD", "--remotes")
+        or any(path.endswith("/") for path in git.uncommitted_paths())
+        or any(submodules.holding_work(git, Path(os.devnull)))
+    )
 
 
 def push(top: Path, remote: str, refspec: str) -> None:

@@ -256,3 +256,22 @@ async def test_a_mirror_goes_when_it_is_idle_or_old(scene):
         os.utime(mirror / file, (0, time.time() - days * DAY))
         await scene.gc()
         assert not mirror.exists()
+
+
+async def test_delete_warns_of_work_that_is_only_in_a_clone(scene):
+    await scene.run(bash("echo one > made; git stash -qu"), say("done"))
+    assert "only a worker's clone of s" in (await delete.plan(scene.laptop, "s")).loss
+    await scene.run(bash("git stash pop -q"), say("done"))
+    assert not (await delete.plan(scene.laptop, "s")).unmerged
+
+
+async def test_a_merge_puts_the_work_through_the_users_filters(scene, project, runner):
+    (project / ".git/info/attributes").write_text("made filter=marked\n")
+    git(project, "config", "filter.marked.clean", "sed s/^/x/")
+    git(project, "config", "filter.marked.smudge", "sed s/^x//")
+    await scene.run(*WORK)
+    await runner.session("s").merge()
+    assert (git(project, "show", "HEAD:made"), (project / "made").read_text()) == ("xone", "one\n")
+    await scene.run(*MORE)
+    await runner.session("s").merge()
+    assert [git(project, "show", f"HEAD:{name}") for name in ("made", "copy")] == ["xone", "one"]

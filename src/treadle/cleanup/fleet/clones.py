@@ -24,8 +24,7 @@ from treadle.store import sessions
 from treadle.store.database import URL_VARIABLE, Tx
 from treadle.util.files import digest, remove_trees, write_whole
 from treadle.workspace import remote_clones, snapshots
-from treadle.workspace.git import Git, GitError, open_checkout
-from treadle.workspace.worktrees import submodules
+from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees.lifecycle import is_merged
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -187,23 +186,13 @@ def _is_pushed(clone: Clone, history: History) -> bool:
         others = (each for each in clone.linked if each != main and each.ready)
         return (
             is_same
-            and not _has_more_than_files(git)
+            and not remote_clones.has_more_than_files(git)
             and all(
                 is_merged(each) and not open_checkout(each.path).uncommitted_paths()
                 for each in others
             )
         )
     return False
-
-
-def _has_more_than_files(git: Git) -> bool:
-    """Whether it has work that no push takes: on another branch, stashed, or in a repository."""
-    tips = ("--branches", "refs/stash")
-    return bool(
-        git.text("rev-list", "-1", "--ignore-missing", *tips, "--not", "HEAD", "--remotes")
-        or any(path.endswith("/") for path in git.uncommitted_paths())
-        or any(submodules.holding_work(git, Path(os.devnull)))
-    )
 
 
 async def _always() -> bool:

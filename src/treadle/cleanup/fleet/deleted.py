@@ -15,8 +15,11 @@ from msgspec.structs import replace
 from treadle.cleanup.fleet import refs
 from treadle.cleanup.fleet.refs import TreeRefs
 from treadle.cleanup.fleet.rules import DAY, HOUR, Standing
+from treadle.clones import ONLY_IN_CLONE
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
+from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.util.files import digest, write_whole
 from treadle.workspace.git import GitError
 
@@ -26,11 +29,23 @@ PATIENCE_SECONDS = 30 * DAY
 
 
 async def losses(runtime: Runtime, root: str) -> list[str]:
-    """Says what deleting the session would drop from its remote."""
-    tree = await runtime.db.read(refs.read_refs, root)
-    if not (tree and any(each.snapshots for each in tree.pushers)):
+    """Says what deleting the session would drop from its remote, and from workers' clones."""
+    if not (tree := await runtime.db.read(refs.read_refs, root)):
         return []
-    return await asyncio.to_thread(refs.work_on_no_branch, runtime.home, tree)
+    found = await runtime.db.read(_only_in_clones, tree)
+    if any(each.snapshots for each in tree.pushers):
+        found += await asyncio.to_thread(refs.work_on_no_branch, runtime.home, tree)
+    return found
+
+
+def _only_in_clones(tx: Tx, tree: TreeRefs) -> list[str]:
+    wanted = (each.standing.id for each in tree.pushers if not (each.lost or each.standing.spent))
+    return [
+        f"the work that only a worker's clone of {id} has, such as a stash or another branch"
+        for id in wanted
+        for note in select_events(tx, id, (), [ONLY_IN_CLONE.name])[-1:]
+        if ONLY_IN_CLONE.decode(getattr(note.event, "value", None))
+    ]
 
 
 async def note_refs(runtime: Runtime, root: str) -> None:

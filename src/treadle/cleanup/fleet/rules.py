@@ -36,7 +36,7 @@ class Standing(Value, frozen=True):
     tree_at_work: bool = False
     # Its files are nobody's work: it is merged or chosen, a reviewer, or in an evaluation.
     spent: bool = False
-    # Its root's work was discarded.
+    # Its work was discarded, or that of the root for which it was an attempt.
     discarded: bool = False
     # Its tree cannot be resumed, and has been idle for the clean-up's whole time.
     old: bool = False

@@ -78,6 +78,9 @@ def read_tree(tx: Tx, root: str, terms: Terms = NO_AGE) -> Tree | None:
         tree.standings[row.id] = replace(
             whole,
             id=row.id,
+            # No diff has shown the work of any other, such as a step that was never merged.
+            discarded=whole.discarded
+            and (not row.parent or (row.parent, row.kind) == (root, sessions.ATTEMPT)),
             at_work=any(each.id in busy for each in tree.working_in(row.id)),
             spent=row.kind == sessions.JUDGE
             or (rows[0].kind == sessions.EVAL and not busy)
