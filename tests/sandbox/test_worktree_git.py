@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from treadle.cleanup import delete, gc
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.layout import Layout, access
 from treadle.jobs.sandbox.seatbelt import Seatbelt
@@ -337,3 +338,24 @@ async def test_undo_takes_back_whatever_a_push_to_a_path_can_change(project, res
     assert [subjects(each, "feature") for each in remotes] == [["other"], ["other"], ["first"]]
     await runner.session("s").undo()
     assert [git(each, "rev-parse", "feature") for each in remotes] == before
+
+
+@slow
+@pytest.mark.parametrize("how", ["taken", "expired", "deleted"])
+async def test_kept_commits_go_in_the_end(how, project, results, runtime, shorten):
+    def kept():
+        return git(project, "for-each-ref", "--format=%(objectname)", "refs/treadle/kept")
+
+    await results("echo work > a; git stash -q", worktree=True)
+    await gc.collect(runtime, -60)
+    assert kept()
+    if how == "deleted":
+        planned = await delete.plan(runtime, "s")
+        assert kept() in planned.loss
+        await delete.delete(runtime, planned)
+    elif how == "taken":
+        git(project, "branch", "mine", kept())
+    else:
+        shorten("workspace.worktrees.kept.KEPT_SECONDS", -60)
+    await gc.collect(runtime, -60)
+    assert not kept()

@@ -37,9 +37,10 @@ from treadle.undo import intervals
 from treadle.work import trial_id
 from treadle.work.discard import is_discarded
 from treadle.workspace import snapshots
-from treadle.workspace.git import GitError
+from treadle.workspace.git import Git, GitError
 from treadle.workspace.locks import locked_folder
 from treadle.workspace.snapshots.store import possible_stores
+from treadle.workspace.worktrees import kept
 from treadle.workspace.worktrees.commits import holds_work, ignored_results
 from treadle.workspace.worktrees.lifecycle import is_merged, remove_trial_worktree
 from treadle.workspace.worktrees.worktree import Worktree
@@ -91,6 +92,7 @@ async def plan(runtime: Runtime, session: str) -> Plan:
     ]
     losses = (_unmerged(each, is_discarded=each in unwanted) for each in held if each not in spare)
     unmerged = await asyncio.to_thread(lambda: list(filter(None, losses)))
+    unmerged += await asyncio.to_thread(_kept, worktree_for(runtime.home, planned.rows[0].id))
     if planned.rows[0].fleet:
         from treadle.cleanup.fleet import deleted
 
@@ -310,6 +312,15 @@ def _unmerged(worktree: Worktree, *, is_discarded: bool) -> str:
     if worktree.origin and (is_discarded or is_merged(worktree)) and _is_on_its_branch(worktree):
         return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
     return f"the unmerged commits in {worktree.path}"
+
+
+def _kept(worktree: Worktree) -> list[str]:
+    with suppress(GitError, OSError):
+        if worktree.origin:
+            git = Git(worktree.origin)
+            refs = [at for at in kept.refs_of(git, worktree) if not kept.is_on_a_branch(git, at)]
+            return [f"the commits that only {ref} has" for ref in refs]
+    return []
 
 
 def _is_on_its_branch(worktree: Worktree) -> bool:

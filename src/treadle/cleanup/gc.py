@@ -31,6 +31,7 @@ from treadle.work import trial_id
 from treadle.work.discard import remove_if_discarded
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
+from treadle.workspace.worktrees import kept
 from treadle.workspace.worktrees.lifecycle import prune_worktrees
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
@@ -190,6 +191,9 @@ async def collect(
         removed += await remove_merged_worktrees(runtime, before, dry_run)
         report.freed += (Freed("worktree", str(path)) for path in removed)
         report.also_kept += await asyncio.to_thread(_kept_worktrees, runtime.home, before, removed)
+    with collection.attempt("ref", "the kept commits of worktrees"):
+        refs = await asyncio.to_thread(list, kept.prune(runtime.home, dry_run))
+        report.freed += (Freed("ref", ref) for ref in refs)
     with collection.attempt("consult", "interrupted"):
         report.freed += (Freed("consult", id) for id in await _clear_consults(runtime, dry_run))
     if not dry_run:

@@ -22,8 +22,9 @@ from treadle.store.database import Tx
 from treadle.undo import intervals
 from treadle.util.files import remove_trees
 from treadle.workspace import git_state, snapshots
-from treadle.workspace.git import GitError
+from treadle.workspace.git import Git, GitError
 from treadle.workspace.snapshots.store import possible_stores
+from treadle.workspace.worktrees import kept
 from treadle.workspace.worktrees.lifecycle import destroy_worktree
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -130,6 +131,10 @@ def _remove_worktree(worktree: Worktree) -> None:
             # Git no longer lists it.
             with suppress(GitError), worktree.git(origin) as git:
                 git.run("branch", "-D", worktree.branch)
+    if origin:
+        with suppress(GitError):
+            for ref in kept.refs_of(git := Git(origin), worktree):
+                git.run("update-ref", "-d", ref)
     for fork in worktree.folder.parent.glob("*/forked"):
         if fork.read_text() == worktree.folder.name:
             fork.unlink()
