@@ -11,9 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.jobs.sandbox.session_resources import FOLDER
 from treadle.util import git_folders
-from treadle.util.files import digest
 from treadle.workspace.git import SUBMODULE, Blob, Git, TreeChanges, open_checkout
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees.filters import EXECUTABLE, is_file
@@ -23,11 +21,10 @@ USERS_REFS = (f"--exclude={BRANCHES}*", "--branches", "--tags", "--remotes")
 
 
 class WatchedIndex:
-    def __init__(self, home: Path, top: Path) -> None:
+    def __init__(self, home: Path, top: Path, copy: Path) -> None:
         self.top, self.worktree = top, Worktree.around(home, top)
         own = git_folders.worktree_git_folder(top) or top / ".git"
-        self._index = own / "index"
-        self._copy = home.resolve() / FOLDER / digest(f"index {top}", 16) / "index"
+        self._index, self._copy = own / "index", copy
         private = self.worktree.private_git if self.worktree else None
         self._private = private.own.top / "index" if private else None
 

@@ -197,7 +197,9 @@ class ClosedFiles(Feature):
     def _index(self) -> "WatchedIndex":
         from treadle.sandbox.closed_files import WatchedIndex
 
-        return WatchedIndex(self.session.runtime.home, project_root(self.session.cwd.resolve()))
+        runtime, top = self.session.runtime, project_root(self.session.cwd.resolve())
+        temp = runtime.shared(Sandboxes).resources_of(self.session.id).temp
+        return WatchedIndex(runtime.home, top, temp.with_name("git-index"))
 
     async def before_effect(self, call: str, action: Action) -> None:
         if self.session.state.open_jobs:
