@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -18,14 +19,16 @@ from tests.harness import until
 from tests.undo.support import after, eventually
 from treadle import slash
 from treadle.cli.daemon import service
-from treadle.daemon import client, service_units
+from treadle.daemon import client, service_units, watchdog
 from treadle.daemon.discovery import address_of, end_daemon
 from treadle.inbox.report import report
 from treadle.sessions.caller import CallerResources
+from treadle.settings.home import prepare
 from treadle.store import sessions
 from treadle.testing import bash, call, say
 
 WORK = bash("touch began; " + after("go", "echo $MARK >> effects"))
+ANOTHER = json.dumps({"host": "127.0.0.1", "port": 1, "pid": os.getpid()})
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +53,54 @@ def test_a_restart_interrupts_no_command(agent, model, home, project, ending):
     agent.spawn("serve", "--port=0")
     until(lambda: agent.cli("sessions", "--json").json[0]["status"] == "completed")
     assert agent.read("effects") == "mine\n"
+
+
+@pytest.mark.slow
+def test_a_daemon_in_the_background_comes_back_after_a_kill(agent, model, home, project):
+    model.script(WORK, say("done"))
+    first = asyncio.run(client.ensure_daemon(prepare(home), os.environ))
+    assert agent.run("go", "--detach", "--mode", "auto", env={"MARK": "mine"}).code == 0
+    until((project / "began").exists)
+    os.kill(first.pid, signal.SIGKILL)
+    (project / "go").touch()
+    until(lambda: len(model.requests) == 2)
+    assert agent.read("effects") == "mine\n" and address_of(home).pid != first.pid
+    assert '"event": "killed", "signal": 9' in (home / "daemon.log").read_text()
+
+
+STAND_IN = """
+import json, os, pathlib, sys
+from treadle.daemon.discovery import HANDOVER_VARIABLE, Address, published, sole_daemon
+home, endings = pathlib.Path(sys.argv[1]), sys.argv[2:]
+passed = os.environ.get(HANDOVER_VARIABLE)
+with sole_daemon(home, passed and json.load(open(int(passed)))["lock"]):
+    ending = int(endings[len(list(home.glob("life-*")))])
+    (home / f"life-{os.getpid()}").touch()
+    with published(home, Address("127.0.0.1", 1, os.getpid())):
+        os.kill(os.getpid(), -ending) if ending < 0 else os._exit(ending)
+"""
+
+
+@pytest.mark.parametrize(
+    ("endings", "meanwhile", "lives", "waits"),
+    [
+        ([-9, -9, 2], lambda home: None, 3, [1, 2]),
+        ([-15, 0], lambda home: None, 1, []),
+        ([-9, 0], end_daemon, 1, [1]),
+        ([-9, 0], lambda home: (home / "daemon.json").write_text(ANOTHER), 1, [1]),
+    ],
+    ids=["killed twice, then refuses", "told to end", "service stop", "another daemon"],
+)
+def test_the_watchdog_brings_back_only_a_killed_daemon_that_is_still_wanted(
+    tmp_path, monkeypatch, endings, meanwhile, lives, waits
+):
+    waited = []
+    clock = SimpleNamespace(
+        monotonic=lambda: 0, sleep=lambda s: [waited.append(s), meanwhile(tmp_path)]
+    )
+    monkeypatch.setattr(watchdog, "time", clock)
+    watchdog.watch(tmp_path, [sys.executable, "-c", STAND_IN, str(tmp_path), *map(str, endings)])
+    assert (len(list(tmp_path.glob("life-*"))), waited) == (lives, waits)
 
 
 @pytest.mark.slow

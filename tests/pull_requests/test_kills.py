@@ -1,15 +1,12 @@
 """The command and the daemon are killed at each step, in real processes."""
 
-import os
-import signal
-from contextlib import suppress
 
 import pytest
 
 from tests.harness import until
 from tests.pull_requests.conftest import CHECK
 from tests.pull_requests.github import git
-from treadle.daemon.discovery import address_of
+from treadle.daemon.discovery import end_daemon
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow
@@ -95,8 +92,7 @@ def test_each_comment_comes_once_whenever_the_daemon_is_killed(github, worked, a
         done = agent.cli("pr", "s", "--follow", "--max-rounds=2", "--max-cost=3", "--json").json
         assert done["loop"] == "pr-s" and "2 rounds or $3" in done["notices"][0]
     finally:
-        with suppress(AttributeError):
-            os.kill(address_of(home).pid, signal.SIGKILL)
+        end_daemon(home)
     assert agent.cli("loop", "edit", "pr-s", "--every", "1s").code == 0
     github.comment("writer", "Make it 43")
     github.check("tests", "failure", "expected 43")

@@ -14,7 +14,14 @@ import msgspec
 
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Parked
-from treadle.daemon.discovery import COMMAND_LINE_HEADER, LOG_FILE, Address, address_of, token_of
+from treadle.daemon.discovery import (
+    COMMAND_LINE_HEADER,
+    LOG_FILE,
+    Address,
+    address_of,
+    open_log,
+    token_of,
+)
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.sessions.validation import check_text, working_directory
@@ -28,6 +35,7 @@ REPLY_SECONDS = 300
 # A daemon that finds the last one still letting go exits, so one failure proves nothing.
 START_ATTEMPTS = 3
 SERVE = (sys.executable, "-P", "-m", "treadle", "serve")
+WATCHDOG = (sys.executable, "-P", "-m", "treadle.daemon.watchdog")
 
 
 async def start(
@@ -114,9 +122,9 @@ async def ensure_daemon(home: Path, env: Mapping[str, str], *flags: str) -> Addr
 def _spawn(home: Path, env: Mapping[str, str], *flags: str) -> subprocess.Popen[bytes]:
     # The daemon outlives the span in which it was started.
     lasting = {name: env[name] for name in env.keys() - {"TRACEPARENT", "TRACESTATE"}}
-    with open(os.open(home / LOG_FILE, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600), "ab") as out:
+    with open_log(home) as out:
         return subprocess.Popen(
-            (*SERVE, *flags),
+            (*WATCHDOG, str(home), *SERVE, *flags),
             cwd=home,
             env={**lasting, "TREADLE_HOME": str(home)},
             stdin=subprocess.DEVNULL,

@@ -6,9 +6,10 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -21,6 +22,8 @@ LOG_FILE = "daemon.log"
 # A request with this header comes from the command line, so its errors name flags and not fields.
 COMMAND_LINE_HEADER = "X-Treadle-Command-Line"
 TOKEN_FILE = "token"
+# Names the descriptor of what the last version, or the watchdog, has passed on.
+HANDOVER_VARIABLE = "_TREADLE_HANDOVER"
 # Long enough for a daemon that was told to end to let go of its sessions.
 HANDOVER_SECONDS = 2.0
 ENDING_SECONDS = 60
@@ -42,7 +45,7 @@ class Address(Value, frozen=True):
 def sole_daemon(home: Path, inherited: int | None = None) -> Iterator[int]:
     """Holds the daemon's lock, and gives its descriptor.
 
-    `inherited` is the descriptor of the version which this one replaces.
+    `inherited` is the descriptor of the version which this one replaces, or of the watchdog.
     """
     (home / LOCK_FILE).touch(0o600)
     with open(home / LOCK_FILE if inherited is None else inherited, "rb") as file:
@@ -55,6 +58,19 @@ def sole_daemon(home: Path, inherited: int | None = None) -> Iterator[int]:
                 raise UsageError(f"a daemon already serves {home}", where)
             time.sleep(0.05)
         yield file.fileno()
+
+
+@contextmanager
+def lock_if_left_by(home: Path, pids: Collection[int]) -> Iterator[int | None]:
+    """Holds the daemon's lock, if the last daemon was one of these and has left its address."""
+    with ExitStack() as files:
+        lock = None
+        with suppress(FileNotFoundError):
+            descriptor = files.enter_context((home / LOCK_FILE).open("rb")).fileno()
+            if _lock(descriptor, fcntl.LOCK_EX):
+                left = msgspec.json.decode((home / ADDRESS_FILE).read_bytes(), type=Address)
+                lock = descriptor if left.pid in pids else None
+        yield lock
 
 
 @contextmanager
@@ -132,15 +148,24 @@ def end_daemon(home: Path) -> bool:
 
 
 def _settled_address(home: Path) -> Address | None:
-    """Waits for a daemon that has the lock and no address, as while it starts or is upgraded."""
+    """Waits for a daemon that has the lock and no address, as while it starts or is upgraded.
+
+    If there is none, the address that a killed one left is removed, so its watchdog gives up.
+    """
     deadline = time.monotonic() + ENDING_SECONDS
     with suppress(FileNotFoundError), (home / LOCK_FILE).open("rb") as file:
         while not (address := address_of(home)) and not _lock(file.fileno(), fcntl.LOCK_SH):
             if time.monotonic() > deadline:
                 raise TreadleError("the daemon is neither listening nor gone", "Try again.")
             time.sleep(0.05)
+        if not address:
+            (home / ADDRESS_FILE).unlink(missing_ok=True)
         return address
     return None
+
+
+def open_log(home: Path) -> BinaryIO:
+    return open(os.open(home / LOG_FILE, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600), "ab")
 
 
 async def keep_rotating_log(home: Path) -> None:
@@ -159,9 +184,6 @@ def _rotate(path: Path) -> None:
         return
     ours = [each for each in (1, 2) if os.path.samestat(os.fstat(each), status)]
     path.replace(path.with_name(f"{path.name}.1"))
-    fresh = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600)
-    try:
+    with open_log(path.parent) as fresh:
         for descriptor in ours:
-            os.dup2(fresh, descriptor)
-    finally:
-        os.close(fresh)
+            os.dup2(fresh.fileno(), descriptor)

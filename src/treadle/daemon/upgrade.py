@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from treadle.core.errors import StoreError
+from treadle.daemon.discovery import HANDOVER_VARIABLE
 from treadle.runtime.runtime import Runtime
 from treadle.store import alerts, sessions
 from treadle.store.database import Tx
@@ -32,8 +33,6 @@ RETRY_SECONDS = 5.0
 TRIALS_TO_ALERT = 6
 # How long a call that could not be picked up again may take to finish.
 PATIENCE_SECONDS = 10 * 60
-# Names the descriptor of what the last version has passed on.
-HANDOVER_VARIABLE = "_TREADLE_HANDOVER"
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = Path(msgspec.__file__).parent.parent
