@@ -165,6 +165,7 @@ REFUSALS = {
     "spec": (("run", "--spec=f"), lambda: {"f": "#" * (MB + 1)}, "1,000,000 characters"),
     "schema": (("run", "--schema=f", "go"), lambda: {"f": ("{" * 2 * MB, FAR)}, "1,000,000 char"),
     "deep schema": (("run", "--schema=f", "go"), lambda: {"f": "[" * MB}, "not valid JSON"),
+    "tasks": (("eval", "--tasks=f"), lambda: {"f": "{}\n" * 100_001}, "100,000 runs"),
     "import": (IMPORT, lambda: {"f": ("{", 256 * MB + 1)}, "limit of 256,000,000 bytes"),
     "import of one line": (IMPORT, lambda: {"f": ("[1,2,", 256 * MB)}, "not a JSON object"),
     "import of a data set": (IMPORT, lambda: {"f": "{}\n" * 10 * MB}, "not a session"),
@@ -177,7 +178,7 @@ def test_an_input_past_its_limit_is_refused(capped, model, name):
     arguments, make, wanted = REFUSALS[name]
     stdin = (files := make()).pop("-", None)
     lay_out(capped.project, files)
-    usual = ("--model", model.name, "--base-url", model.url) * (arguments[0] == "run")
+    usual = ("--model", model.name, "--base-url", model.url) * (arguments[0] in ("run", "eval"))
     done = capped.cli(*arguments, *usual, stdin=stdin)
     assert done.code in (1, 2) and wanted in done.err and not model.requests
 

@@ -26,7 +26,7 @@ from treadle.core.next_action import OUTAGE
 from treadle.core.text import dollars, duration, one_line, plain
 from treadle.evals import operations, outputs, start, submission, wording
 from treadle.evals.candidates import DEFAULT_TASKS
-from treadle.evals.plan import PLAN, TASK
+from treadle.evals.plan import MAX_RUNS, PLAN, TASK
 from treadle.evals.results import Evaluation
 from treadle.evals.scores import with_scores
 from treadle.evals.start import EvalRequest
@@ -34,7 +34,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import CallerResources
 from treadle.settings.options import MOST_ATTEMPTS, NO_CAP, PREPARATION, LimitOptions
 
-MOST = click.IntRange(1, start.MAX_RUNS)
+MOST = click.IntRange(1, MAX_RUNS)
 MAX_VARIANTS_CHARS = 50
 # The notes that hold the answers, and those about a branch on which an evaluation leaves no work.
 UNSHOWN = (TASK.about("").name, submission.OFFERED.about("").name, "fleet.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
-from treadle.evals.plan import Source
+from treadle.evals.plan import Source, check_run_count
 from treadle.evals.results import SkippedTask
 from treadle.evals.sources.commits import from_commits
 from treadle.evals.sources.file import count_tasks, from_file
@@ -42,6 +42,8 @@ async def choose_source(
         source = Source("sessions", sessions)
     else:
         source = Source("commits", commits or DEFAULT_TASKS)
+    # Opening a file of tasks asks git about each one.
+    check_run_count(source.count)
     await open_source(runtime, source, settings, ())
     if source.kind == "commits" and not terms_of(settings).until:
         raise UsageError(

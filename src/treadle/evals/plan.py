@@ -14,6 +14,8 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 
+MAX_RUNS = 100_000
+
 
 class Source(Value, frozen=True):
     kind: Literal["commits", "sessions", "file"]
@@ -72,3 +74,8 @@ def stored_task(tx: Tx, evaluation: str, number: int) -> EvalTask:
         if isinstance(record.event, Noted) and (task := TASK.decode(record.event.value)):
             return task
     raise UsageError(f"the record of a task of evaluation {evaluation} is damaged")
+
+
+def check_run_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise UsageError(f"that is over the limit of {MAX_RUNS:,} runs", "Compare less at once.")

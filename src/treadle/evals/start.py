@@ -19,7 +19,7 @@ from treadle.evals import candidates, outputs, submission, wording
 from treadle.evals.isolation.copies import require_sandbox
 from treadle.evals.members import check_variant
 from treadle.evals.operations import describe_evaluation
-from treadle.evals.plan import PLAN, EvalPlan, Variant
+from treadle.evals.plan import PLAN, EvalPlan, Variant, check_run_count
 from treadle.evals.submission import Submission
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import RunEnvironment
@@ -39,7 +39,6 @@ from treadle.util.files import digest
 
 DEFAULT_PARALLEL = 2
 MAX_PARALLEL = 32
-MAX_RUNS = 100_000
 # What a run has where the user sets no limit. With attempts, each has that much money.
 RUN_COST_USD = 3.0
 RUN_SECONDS = 3600.0
@@ -107,8 +106,7 @@ async def draft(
         for choice in ([] if request.dry_run else _choices(request))
     ]
     variants = list({each.name: each for each in every}.values())
-    if source.count * len(variants) * request.repeats > MAX_RUNS:
-        raise UsageError(f"that is over the limit of {MAX_RUNS:,} runs", "Compare less at once.")
+    check_run_count(source.count * len(variants) * request.repeats)
     predictions, saved_tasks = outputs.destinations(
         request.predictions, request.saved_tasks, source.path
     )
