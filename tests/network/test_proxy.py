@@ -1,5 +1,7 @@
 """What a confined command reaches, with real clients and servers on loopback."""
 
+import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -123,5 +125,21 @@ async def test_on_a_shared_loopback_the_proxy_wants_its_password(home, serve):
 
     assert through(own.proxy_url) == "hello"
     assert through(own.proxy_url.partition("@")[2]) == "Password needed\n"
+    await own.release()
+    await job_client.close()
+
+
+@slow
+async def test_the_proxy_is_told_of_each_change_and_a_dead_holder_is_replaced(home):
+    job_client = JobClient(home / "jobs")
+    own = SessionResources(home, "s", job_client)
+    own.prepare()
+    wide, narrow = Access(("one.invalid", "two.invalid")), Access(("one.invalid",))
+    (pid,) = {await own.holder(Seatbelt(), access) for access in (wide, wide, narrow, narrow, wide)}
+    proxy = job_client.job(next(job_client.folder.glob("sandbox-*")).name)
+    assert proxy.read(0, 4096).text.count(own.proxy_url) == 3
+    os.kill(pid, signal.SIGKILL)
+    await proxy.wait()
+    assert await own.holder(Seatbelt(), wide) != pid
     await own.release()
     await job_client.close()

@@ -77,12 +77,15 @@ def lock(path: str) -> int:
 def is_locked(path: str) -> bool:
     """Probes with a shared lock, so that observers never take each other for a keeper."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:
-        pass
+    finally:
+        os.close(descriptor)
     return False
 
 
@@ -112,7 +115,7 @@ def write_room(folder: str, content: bytes) -> None:
 
 def read_status(folder: str) -> dict[str, object]:
     """Reads the fields of an `Exit`, or none of them."""
-    with suppress(FileNotFoundError, ValueError), open(f"{folder}/{STATUS}", "rb") as file:
+    with suppress(FileNotFoundError, ValueError), open(f"{folder}/{STATUS}", "rb", 0) as file:
         line, _ = file.read().decode().split("\n")
         how, code, leftovers, detail = line.split("\t")
         number = int(code) if code else None
@@ -122,7 +125,7 @@ def read_status(folder: str) -> dict[str, object]:
 
 def _ticket_paths(folder: str) -> tuple[str, str]:
     # They lie beside the job's folder, so the claim's one sync covers their removal too.
-    jobs, key = os.path.split(folder)
+    jobs, _, key = folder.rpartition("/")
     return f"{jobs}/{TICKET}{key}", f"{jobs}/{SEAL}{key}"
 
 

@@ -77,6 +77,10 @@ class JobState(Value, frozen=True):
         """Whether nothing of the job runs."""
         return not (self.alive or self.held)
 
+    @property
+    def output_is_whole(self) -> bool:
+        return self.gone or (self.exit is not None and not self.exit.leftovers)
+
     def outcome(self, *, service: bool) -> str | None:
         """Words how the job has ended, if it has. A service lasts while anything of it runs."""
         runs = not self.gone and (service or self.exit is None)
@@ -119,11 +123,10 @@ class Job:
             return JobState(reserved=reserved)
         alive = files.is_locked(self._path(files.KEEPER_LOCK))
         held = files.is_locked(self._path(files.COMMAND_LOCK))
-        try:
-            ending = msgspec.convert(files.read_status(self._folder), Exit)
-        except msgspec.ValidationError:
-            ending = None
-        return JobState(True, alive, held, ending)
+        if status := files.read_status(self._folder):
+            with suppress(msgspec.ValidationError):
+                return JobState(True, alive, held, msgspec.convert(status, Exit))
+        return JobState(True, alive, held)
 
     def reserve(self) -> None:
         """Issues the job's ticket. Call it before the key is recorded anywhere, never after."""
@@ -179,7 +182,7 @@ class Job:
             while True:
                 state = self.state()
                 if show:
-                    text, _, shown = self.tail(MAX_SHOWN_BYTES, after=shown)
+                    text, _, shown = self._tail(MAX_SHOWN_BYTES, shown, state)
                     if text:
                         show(text)
                 if settle(state) != "watch":
@@ -252,19 +255,21 @@ class Job:
 
     def read(self, offset: int, max_bytes: int) -> Chunk:
         """Reads the output from `offset` on, as valid text."""
-        finished = self._output_is_whole()
+        finished = self.state().output_is_whole
         start, data = output.read(self._folder, offset, max_bytes + 1)
         return _decode(start, data[:max_bytes], final=finished and len(data) <= max_bytes)
 
     def tail(self, max_bytes: int, after: int = 0) -> Chunk:
         """Reads the end of the output, as valid text, from no earlier than the offset `after`."""
-        finished = self._output_is_whole()
+        return self._tail(max_bytes, after, self.state())
+
+    def _tail(self, max_bytes: int, after: int, state: JobState) -> Chunk:
         start, data = output.read(self._folder, -max_bytes, max_bytes)
         cut = max(after - start, 0)
         if start > after:
             # The rest of a character whose beginning is cut off.
             cut = len(data[:3]) - len(data[:3].lstrip(bytes(range(0x80, 0xC0))))
-        return _decode(start + cut, data[cut:], final=finished)
+        return _decode(start + cut, data[cut:], final=state.output_is_whole)
 
     async def _forestall(self, reason: str) -> None:
         """Takes the claim if it is open, so that a keeper on its way loses."""
@@ -291,10 +296,6 @@ class Job:
         return ToolError(
             f"The command has not started, and {jobs} cannot be written: {error.strerror}."
         )
-
-    def _output_is_whole(self) -> bool:
-        state = self.state()
-        return state.gone or (state.exit is not None and not state.exit.leftovers)
 
     def _claimed(self) -> bool:
         try:

@@ -206,8 +206,9 @@ def _is_proxy(name: str) -> bool:
 def user_files(env: Mapping[str, str]) -> Iterator[str]:
     home = env.get("HOME") or os.path.expanduser("~")
     for variable, fallback, names in USER_FILES:
-        for folder in dict.fromkeys(filter(None, (env.get(variable), f"{home}/{fallback}"))):
-            yield from (os.path.join(folder, name) for name in names.split())
+        folders = filter(None, (env.get(variable), f"{home}/{fallback}"))
+        for folder in dict.fromkeys(each.removesuffix("/") for each in folders):
+            yield from (f"{folder}/{name}" for name in names.split())
     yield from (f"{home}/{MACOS_FOLDER}/{name}" for name in MACOS_FILES)
     yield from SYSTEM_FILES
     yield from environment_files(env)

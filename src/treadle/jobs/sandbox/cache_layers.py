@@ -78,7 +78,7 @@ class CacheLayers:
             overlaid = tuple(layer.path for layer in layout.layers if not layer.mirrors)
             rest = [cache for cache in covered if not under(cache.path, overlaid)]
             if rest or moved:
-                layout = await asyncio.to_thread(self._mirror, rest, moved, layout, words, project)
+                layout = await self._mirror(rest, moved, layout, words, project)
         env = {**_defaults(covered, words), **launch.env}
         for cache in moved:
             # npm warns of each variable of pnpm's.
@@ -116,7 +116,7 @@ class CacheLayers:
                 layers.append(Layer(path, upper))
         return replace(layout, layers=(*layout.layers, *layers), overlay_holder=holder)
 
-    def _mirror(
+    async def _mirror(
         self,
         covered: Sequence[Cache],
         moved: Sequence[Cache],
@@ -135,9 +135,9 @@ class CacheLayers:
             wanted = (max(budget, before[0]) if before else budget, apart)
             if wanted != before:
                 original = original_of(cache.path) if cache in covered else cache.path
-                Mirror(cache.path, clone, original, kind, apart).update(
-                    wanted[0], _requirements(project) if kind is UV else ""
-                )
+                mirror = Mirror(cache.path, clone, original, kind, apart)
+                needs = await asyncio.to_thread(_requirements, project) if kind is UV else ""
+                await asyncio.to_thread(mirror.update, wanted[0], needs)
                 self._mirrored[clone] = wanted
         layers = [Layer(each.path, self._store("mirror", each), mirrors=True) for each in covered]
         return replace(
@@ -260,10 +260,12 @@ class Overlays:
         self._pointer = folder / POINTER
         self._job_client = job_client
         self._failed = False
+        # The process of each job that has been seen to mount them.
+        self._pids: dict[str, int] = {}
 
     def merged(self, upper: Path) -> Path | None:
         """Returns where the holder has the overlay with this upper folder, if it has."""
-        path = self._pointer.resolve() / upper.name / "merged"
+        path = self._folder.joinpath(os.readlink(self._pointer), upper.name, "merged")
         return path if path.is_dir() else None
 
     async def hold(
@@ -278,12 +280,13 @@ class Overlays:
         owner = f"owner-{os.stat(f'/proc/{network}/ns/user').st_ino if network else 0}"
         if (
             (job := self._job_client.linked_job(self._pointer))
-            and job.state().alive
+            and (state := job.state()).alive
+            and state.exit is None
             and (self._pointer / owner).exists()
         ):
             with suppress(FileNotFoundError):
                 (self._pointer / "lease/wanted").touch()
-                if pid := await _pid(job):
+                if pid := await self._pid(job):
                     return pid
         if self._failed:
             return None
@@ -304,7 +307,7 @@ class Overlays:
         argv = ("/bin/sh", "-c", script, "sh", str(folder), str(HOLDER_IDLE_SECONDS))
         env = {"PATH": f"{os.defpath}:{os.path.dirname(backend.bwrap)}"}
         await job.start(Launch(backend.overlaying(mounts, network, *argv), "/", env))
-        if not (pid := await _pid(job)):
+        if not (pid := await self._pid(job)):
             self._failed = True
             await self.release()
         return pid
@@ -316,8 +319,10 @@ class Overlays:
             remove_trees(self._folder / job.key, job.output_path.parent)
             self._pointer.unlink(missing_ok=True)
 
-
-async def _pid(job: Job) -> int | None:
-    await job.wait_printed(".\n")
-    found = re.match(r"mounted (\d+)\.", job.read(0, 100).text)
-    return int(found[1]) if found and job.state().exit is None else None
+    async def _pid(self, job: Job) -> int | None:
+        if job.key not in self._pids:
+            await job.wait_printed(".\n")
+            found = re.match(r"mounted (\d+)\.", job.read(0, 100).text)
+            if found and job.state().exit is None:
+                self._pids[job.key] = int(found[1])
+        return self._pids.get(job.key)

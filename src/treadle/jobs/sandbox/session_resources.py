@@ -13,11 +13,12 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from treadle.core.errors import ToolError
+from treadle.core.hosts import Host
 from treadle.jobs.client import JobClient
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
@@ -26,7 +27,6 @@ from treadle.jobs.sandbox.detection import SYSTEM_PATH, Backend
 from treadle.util.files import digest, remove_trees
 
 if TYPE_CHECKING:
-    from treadle.core.hosts import Host
     from treadle.jobs.network.indexes import Inquiry
 
 FOLDER = "sandbox"
@@ -51,6 +51,20 @@ class Access(Struct, frozen=True):
     # Those of the hosts that must not lead to this machine.
     far: tuple[str, ...] = ()
 
+    @property
+    def has_forwards(self) -> bool:
+        """Whether the proxy may listen on ports for it, which each order tries again to take."""
+        is_local = any(Host.parse(text).is_local for text in self.hosts)
+        return is_local or bool(self.indexes and self.indexes["at_once"])
+
+
+class _Granted(NamedTuple):
+    """A proxy's job, the access that it was last ordered to give, and its holder's process."""
+
+    key: str
+    access: Access
+    pid: int
+
 
 CLOSED = Access()
 
@@ -68,6 +82,7 @@ class SessionResources:
         self._pointer = self._folder / "holder"
         self._job_client = job_client
         self._lock = asyncio.Lock()
+        self._granted: _Granted | None = None
 
     def prepare(self) -> None:
         self.temp.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -76,7 +91,7 @@ class SessionResources:
     async def holder(self, backend: Backend, access: Access = CLOSED) -> int:
         """Returns a process in the session's network, which stays for at least `IDLE_SECONDS`."""
         async with self._lock:
-            if (job := self._job_client.linked_job(self._pointer)) and _is_proxy(job):
+            if (job := self._job_client.linked_job(self._pointer)) and self._is_proxy(job):
                 with suppress(FileNotFoundError):
                     (self._pointer / "wanted").touch()
                     if pid := await self._allow(job, access):
@@ -88,7 +103,7 @@ class SessionResources:
             said = job.tail(500).text.strip() or job.state().exit
             raise ToolError(f"The sandbox could not start: {said}. Nothing ran.")
 
-    async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
+    async def refused(self, command: Job, *, flush: bool) -> list[Host]:
         """Lists the hosts that a command was refused. Without `flush`, the last may be missing."""
         began = time.time() - command.age()
         if flush and (job := self._job_client.linked_job(self._pointer)):
@@ -117,11 +132,27 @@ class SessionResources:
         return job
 
     async def _allow(self, job: Job, access: Access) -> int | None:
+        """Has the proxy give that access, unless it does. Returns its holder's process."""
+        last = self._granted
+        if last and (last.key, last.access) == (job.key, access) and not access.has_forwards:
+            with suppress(OSError):
+                os.kill(last.pid, 0)
+                return last.pid
+        # If this is cut off, the proxy may have either order.
+        self._granted = None
         order = {"hosts": access.hosts, "far": access.far, "indexes": access.indexes}
         if not (answer := await _order(job, order, ORDER_SECONDS)):
             return None
         pid, self.proxy_url = answer.split()
+        self._granted = _Granted(job.key, access, int(pid))
         return int(pid)
+
+    def _is_proxy(self, job: Job) -> bool:
+        """Whether it is a running proxy. One whose start was cut off awaits its first line."""
+        if not (state := job.state()).alive or state.exit:
+            return False
+        has_answered = self._granted and self._granted.key == job.key
+        return bool(has_answered or re.search(r"(?m)^holding ", job.read(0, 4096).text))
 
     async def release(self) -> None:
         """Ends the holder. Commands that still run keep the network that they are in."""
@@ -139,11 +170,6 @@ def sweep(home: Path) -> None:
             idle = time.time() - folder.stat().st_mtime
             if idle > KEPT_SECONDS and not (folder / "holder").exists():
                 remove_trees(folder)
-
-
-def _is_proxy(job: Job) -> bool:
-    """Whether it is a running proxy. One whose start was cut off still awaits its first line."""
-    return job.state().alive and bool(re.search(r"^holding ", job.read(0, 4096).text, re.MULTILINE))
 
 
 async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str | None:
