@@ -99,6 +99,11 @@ class LargeFiles(Protection):
             return {str(path): NO_SNAPSHOT for path in cwd.iterdir()}
         return {}
 
+    async def _read_uncopied(self) -> dict[str, str]:
+        # Finding the store may run git. After that, this only reads one small file.
+        is_found = self._found and self._found[0] == self.session.cwd
+        return self._uncopied() if is_found else await interruptible(self._uncopied)
+
     def _made(self) -> set[str]:
         state = self.session.state
         note = MADE.get(state)
@@ -155,12 +160,12 @@ class LargeFiles(Protection):
     async def begin(self, effect: str) -> None:
         if self._applies:
             self._snapshot_was_tried = True
-            self._before[effect] = await interruptible(self._uncopied)
+            self._before[effect] = await self._read_uncopied()
 
     async def end(self, effect: str) -> None:
         if (before := self._before.pop(effect, None)) is None:
             return
-        now = await interruptible(self._uncopied)
+        now = await self._read_uncopied()
         # If the snapshot has only just failed, everything seems new.
         has_failed = NO_SNAPSHOT in now.values() and NO_SNAPSHOT not in before.values()
         is_trusted = snapshots.is_too_wide(self.session.cwd) or not has_failed

@@ -9,7 +9,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -71,10 +71,12 @@ async def _given_room(session: Session, record: Callable[[], T]) -> T:
 def _taking(
     session: Session, store: SnapshotStore, only: Iterable[str] | None = None
 ) -> Callable[[], Snapshot]:
+    # The filter is costly to make, and a snapshot asks it only about new files.
+    hidden = cache(policy_for(session).denied_path_filter)
     return partial(
         snapshots.take,
         store,
-        policy_for(session).denied_path_filter(),
+        lambda path: hidden()(path),
         rules=repr(rules_for(session)),
         left_out=_own_output(),
         only=only,
@@ -188,11 +190,12 @@ class Recorder:
 
     async def end(self, name: str) -> None:
         async with self._lock:
-            if not ((watch := self._watch) and (store := self._store)):
+            is_open = (watch := self._watch) and (name in watch.edits or name in watch.effects)
+            if not (watch and is_open and (store := self._store)):
                 return
             if name in watch.edits:
                 await self._end_edit(store, watch, name, watched=True)
-            elif name in watch.effects:
+            else:
                 await self._end_effects(store, watch, [name])
                 if watch.prepares:
                     await self._start_span()

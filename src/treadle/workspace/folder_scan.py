@@ -34,7 +34,16 @@ def stamp_of(status: os.stat_result) -> str:
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (TICK_NS if changed % 1_000_000_000 else COARSE_TICK_NS):
         return ""
-    return f"{changed} {status.st_mtime_ns} {status.st_ino} {status.st_size}"
+    return _stamp(status)
+
+
+def has_stamp(status: os.stat_result, stamp: str) -> bool:
+    """Whether nothing has changed since `stamp_of` gave that text."""
+    return stamp == _stamp(status)
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_ino} {status.st_size}"
 
 
 def names_in(joined: str) -> list[str]:
@@ -46,11 +55,11 @@ def listing_of(path: str, known: Listing | None = None) -> Listing:
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode):
         raise NotADirectoryError(path)
-    if stamp := stamp_of(status):
-        if known and known.stamp == stamp:
-            return known
-        if (last := _remembered.get(path)) and last.stamp == stamp:
-            return last
+    if known and has_stamp(status, known.stamp):
+        return known
+    if (last := _remembered.get(path)) and has_stamp(status, last.stamp):
+        return last
+    stamp = stamp_of(status)
     folders, files = list[str](), list[str]()
     with os.scandir(path) as entries:
         for entry in entries:

@@ -67,7 +67,9 @@ def take(
 
 
 def is_too_wide(folder: Path) -> bool:
-    return str(folder) in (os.path.realpath(os.path.expanduser("~")), "/")
+    with suppress(OSError):
+        return str(folder) == "/" or os.path.samefile(folder, os.path.expanduser("~"))
+    return False
 
 
 def _note_uncopied(store: SnapshotStore, meta: Metadata) -> None:

@@ -11,7 +11,14 @@ from contextvars import copy_context
 from pathlib import Path
 
 from treadle.workspace import disposable
-from treadle.workspace.folder_scan import Listing, files_only_in, listing_of, names_in, stamp_of
+from treadle.workspace.folder_scan import (
+    Listing,
+    files_only_in,
+    has_stamp,
+    listing_of,
+    names_in,
+    stamp_of,
+)
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import large_files, limits
 from treadle.workspace.snapshots.cache import SnapshotCache, StoreIndex
@@ -192,16 +199,16 @@ class IncrementalSnapshot:
 
     def _doubted(self) -> set[str]:
         """Finds the watched files that may have changed, and leaves the settled ones to git."""
-        seen, meta, doubted = self._seen, self._meta, set(self._seen.watched)
-        statuses, quiet = self._statuses(seen.watched), self._began - limits.QUIET_SECONDS
-        still_watched = self._to_watch(statuses)
-        for path, status in statuses.items():
-            if meta.skipped.get(path) == limits.TOO_BUSY and status.st_ctime < quiet:
+        seen, meta, watched = self._seen, self._meta, self._seen.watched
+        statuses, quiet = self._statuses(watched), self._began - limits.QUIET_SECONDS
+        same = {path for path, s in statuses.items() if has_stamp(s, watched[path])}
+        for path in meta.skipped.keys() & statuses.keys():
+            if meta.skipped[path] == limits.TOO_BUSY and statuses[path].st_ctime < quiet:
                 seen.spent.pop(path, None)
-            elif seen.watched[path] and seen.watched[path] == stamp_of(status):
-                doubted.remove(path)
-                if not (path in still_watched or path in meta.large or path in meta.skipped):
-                    del seen.watched[path]
+                same.discard(path)
+        doubted = watched.keys() - same
+        for path in same.difference(self._to_watch(statuses), meta.large, meta.skipped):
+            del watched[path]
         return doubted
 
     def _shed(self, found: Statuses, was: dict[str, Listing]) -> None:
