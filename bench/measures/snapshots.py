@@ -20,6 +20,8 @@ from treadle.workspace.git import Git
 from treadle.workspace.snapshots.incremental import RACY_SECONDS
 
 COMMANDS = 12
+# A hosted model takes at least about this long over its first reply.
+REPLY_SECONDS = 2.0
 # Both projects track this file.
 EDITED = "PKG-INFO"
 CONFIG = '[permissions]\ndeny = ["read(.env)", "read(*.pem)", "write(*.lock)"]\n'
@@ -37,22 +39,28 @@ async def measure(quick: bool) -> list[Row]:
         for _ in range(runs):
             statuses += [1000 * _status_seconds(git) for _ in range(5)]
             pairs = zip(await _commands(large), await _commands(small), strict=True)
-            added.append([more - less for more, less in pairs])
+            more, less = [(await _commands(at, 2, REPLY_SECONDS))[0] for at in (large, small)]
+            added.append([more - less, *(more - less for more, less in pairs)])
         name = f"What {count_files(git):,} files add to"
-    first, later = map(median, zip(*added, strict=True))
+    awaited, first, later = map(median, zip(*added, strict=True))
     status = ("git status", median(statuses))
     return [
+        Row(f"{name} the first command, after a reply of 2 s", "ms", awaited, status, Fraction(3)),
         Row(f"{name} the first command", "ms", first, status, Fraction(8)),
         Row(f"{name} each later command", "ms", later, status, Fraction(3)),
     ]
 
 
-async def _commands(place: Place) -> tuple[float, float]:
-    """The milliseconds of the first command and of a later one, with a new home."""
+async def _commands(place: Place, count: int = COMMANDS, delay: float = 0) -> tuple[float, float]:
+    """The milliseconds of the first command and of a later one, with a new home.
+
+    The model takes `delay` seconds over its first reply, which do not count.
+    """
 
     async def reply(body: bytes) -> Turn:
-        step = len(server.arrivals)
-        return bash(place.if_confined(f"echo {step} >> {EDITED}")) if step <= COMMANDS else done
+        if (step := len(server.arrivals)) == 1:
+            await asyncio.sleep(delay)
+        return bash(place.if_confined(f"echo {step} >> {EDITED}")) if step <= count else done
 
     done, edited = say("Done."), place.work / EDITED
     before = edited.read_text()
@@ -60,13 +68,13 @@ async def _commands(place: Place) -> tuple[float, float]:
     async with serve(reply) as server:
         command = treadle_run(server.url)
         await place.run(replace(command, home_files={".treadle/config.toml": CONFIG}))
-    if len(edited.read_text().removeprefix(before).split()) != COMMANDS:
+    if len(edited.read_text().removeprefix(before).split()) != count:
         raise BenchError("the commands did not all run under the sandbox")
     await place.run(treadle("undo"))
     if edited.read_text() != before:
         raise BenchError("`treadle undo` did not take the commands back, so snapshots are missing")
     first, *later = (b.time - a.time for a, b in pairwise(server.arrivals))
-    return 1000 * first, 1000 * median(later)
+    return 1000 * (first - delay), 1000 * median(later)
 
 
 def _repository(project: tuple[str, str], place: Place) -> Git:
