@@ -17,7 +17,7 @@ async def service(request, monkeypatch, caplog):
     monkeypatch.setattr(getattr(adapter, name), "pace_seconds", 0)
     monkeypatch.setattr(bridge, "FIRST_RETRY_SECONDS", 0.02)
     monkeypatch.setattr(bridge, "CONFIG_SECONDS", 0.1)
-    monkeypatch.setattr(outbox, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(outbox, "POLL_SECONDS", 0.05)
     caplog.set_level(logging.INFO, "treadle")
     service = getattr(stand_ins, name)()
     await service.up()

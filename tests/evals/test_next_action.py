@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings
-from treadle.evals import findings
 from treadle.evals import next_action as na
+from treadle.evals import result_notes
 from treadle.evals.placements import MAX_TRIES, Mishap
 from treadle.evals.plan import TASK, EvalPlan, Source, Variant
 from treadle.evals.proofs import TaskProof
@@ -62,11 +62,11 @@ class Evaluation:
         if name.isdigit():
             is_fit = self.fitness[int(name) - 1]
             proof = TaskProof("proven" if is_fit else "unfit", check_passed=is_fit)
-            self.commit(*findings.of_proof(self.progress, int(name), self._task(name), proof))
+            self.commit(*result_notes.of_proof(self.progress, int(name), self._task(name), proof))
         else:
             slot = na.Slot.parse(name)
             run = EvalRun(task="", variant="", repeat=1, session="", outcome=outcome(slot))
-            self.commit(*findings.of_run(self.plan, self.progress, slot, run))
+            self.commit(*result_notes.of_run(self.plan, self.progress, slot, run))
 
 
 @settings(max_examples=40)
@@ -99,12 +99,12 @@ def test_a_search_is_bounded_and_gives_up_early_only_if_nothing_ever_passed():
 def test_errors_in_a_row_halt_it_and_a_resume_makes_those_runs_last():
     evaluation = Evaluation([True] * 5, 5)
     evaluation.play(outcome=lambda slot: "failed" if slot.task == 1 else "error")
-    assert "3 runs" in findings.fault_of(evaluation.progress)
+    assert "3 runs" in result_notes.fault_of(evaluation.progress)
 
     evaluation.commit(ev.RunStarted(SETTINGS, continues=True))
     evaluation.play()
     assert [slot.task for slot in evaluation.begun] == [1, 2, 3, 4, 5, 2, 3, 4]
-    assert findings.fault_of(evaluation.progress) == ""
+    assert result_notes.fault_of(evaluation.progress) == ""
 
 
 def test_a_run_that_workers_keep_failing_is_tried_a_few_times_and_halts_no_other():
@@ -112,14 +112,14 @@ def test_a_run_that_workers_keep_failing_is_tried_a_few_times_and_halts_no_other
     plan, progress, tries = evaluation.plan, evaluation.progress, Counter()
     for number in (1, 2):
         task = evaluation._task(number)
-        evaluation.commit(*findings.of_proof(progress, number, task, TaskProof("proven")))
+        evaluation.commit(*result_notes.of_proof(progress, number, task, TaskProof("proven")))
     evaluation.commit(na.SEARCHED.event(True))
 
     while (move := na.next_action(plan, progress, ())) != na.Finish():
         tries[move.slot] += 1
         run = EvalRun(task="t", variant="0", repeat=1, session="s", outcome="error")
         run = replace(run, reason=lost.after(tries[move.slot]))
-        evaluation.commit(*findings.of_run(plan, progress, move.slot, run))
+        evaluation.commit(*result_notes.of_run(plan, progress, move.slot, run))
 
     assert (list(tries.values()), progress.halted) == ([MAX_TRIES] * 2, "")
 

@@ -1,6 +1,5 @@
 """The command and the daemon are killed at each step, in real processes."""
 
-
 import pytest
 
 from tests.harness import until

@@ -224,7 +224,7 @@ async def test_the_fifth_attempt_has_the_others_wait(stores, url):
 
 
 async def test_a_commit_with_no_notice_is_found(stores, monkeypatch):
-    monkeypatch.setattr("treadle.store.postgres_presence.LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("treadle.store.postgres_presence.POLL_SECONDS", 0.05)
     looks = asyncio.Queue()
     stores[0].on_change = lambda: looks.put_nowait(None)
     # More than the making of the session can account for.

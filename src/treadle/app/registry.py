@@ -250,7 +250,7 @@ FEATURES = (
     # These stand in for the model, so every other feature has its turn first.
     Row("attempts.feature:Attempting", lambda run: run.has_attempts),
     Row("work.merging.trial_feature:MergeTrial", lambda run: run.row.kind == MERGE_TRIAL),
-    Row("evals.proofs:Prover", lambda run: run.row.kind == EVAL_PROOF),
+    Row("evals.proofs:TaskProver", lambda run: run.row.kind == EVAL_PROOF),
     Row("evals.feature:features", lambda run: run.row.kind == EVAL),
     Row("onboarding.trial:TrialFeature", lambda run: run.row.kind == "trial"),
     Row(

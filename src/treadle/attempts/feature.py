@@ -112,8 +112,8 @@ class Attempting(Feature):
                     await self._stop(results, f"{why}, and another had passed")
             case na.StopRest():
                 await self._stop(results, "another passed first")
-            case na.CarryOn(numbers):
-                await members.carry_on(session, results, numbers)
+            case na.Resume(numbers):
+                await members.resume_cut_off(session, results, numbers)
             case na.AskJudge(candidates):
                 await self._hear_judge(results, candidates)
             case na.Choose():

@@ -116,7 +116,7 @@ def _job(session: Session, attempt: Attempt, run: int) -> ev.JobStarted:
     return ev.JobStarted(id, "agent", _title(session, attempt), key, id, service=True)
 
 
-async def carry_on(session: Session, results: Attempts, numbers: Sequence[int]) -> None:
+async def resume_cut_off(session: Session, results: Attempts, numbers: Sequence[int]) -> None:
     """Resumes attempts that were cut off, each from where it stood."""
     attempts = [results.numbered(number) for number in numbers]
     rows = [await session.runtime.db.read(sessions.find, each.session) for each in attempts]

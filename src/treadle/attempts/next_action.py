@@ -27,7 +27,7 @@ class StopRest(Value, frozen=True):
     numbers: tuple[int, ...]
 
 
-class CarryOn(Value, frozen=True):
+class Resume(Value, frozen=True):
     """Resume the attempts that were cut off."""
 
     numbers: tuple[int, ...]
@@ -51,7 +51,7 @@ class Fail(Value, frozen=True):
     resumable: bool
 
 
-Move = Wait | StopRest | CarryOn | AskJudge | Choose | Adopt | Fail
+Move = Wait | StopRest | Resume | AskJudge | Choose | Adopt | Fail
 
 
 def next_action(results: Attempts, run: int, *, first_pass: bool, choice: Choice | None) -> Move:
@@ -66,7 +66,7 @@ def next_action(results: Attempts, run: int, *, first_pass: bool, choice: Choice
         return choose(passed, first_pass=first_pass, choice=choice)
     cut_off = [each for each in results.attempts if each.cut_off_in]
     if due := [each for each in cut_off if each.cut_off_in < run]:
-        return CarryOn(_numbers(due))
+        return Resume(_numbers(due))
     return Fail(resumable=bool(cut_off))
 
 

@@ -19,7 +19,7 @@ from treadle.transcript.projection import outcome
 from treadle.util.files import digest
 
 # Not every commit of this process is announced, so the store is also looked at this often.
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ async def keep_sending(runtime: Runtime, service: Service, peers: list[Peer]) ->
                 await _send_part(runtime, service, peer, outgoing)
                 idle = False
         if idle:
-            await runtime.store_changed.wait(LOOK_SECONDS)
+            await runtime.store_changed.wait(POLL_SECONDS)
 
 
 async def _send_part(runtime: Runtime, service: Service, peer: Peer, outgoing: Outgoing) -> None:

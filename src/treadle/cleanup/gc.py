@@ -16,7 +16,7 @@ from treadle.cleanup import delete, session_files
 from treadle.cleanup.attempts import remove_old_attempts
 from treadle.cleanup.fleet import sweep
 from treadle.cleanup.fleet.clones import find_clones
-from treadle.cleanup.fleet.rules import Terms
+from treadle.cleanup.fleet.rules import SweepOptions
 from treadle.cleanup.session_files import Needs
 from treadle.core.content import Value
 from treadle.core.errors import TreadleError
@@ -181,8 +181,8 @@ async def collect(
         await asyncio.to_thread(collection.free_files, needed)
     with collection.attempt("clone", runtime.home / "worktrees"):
         # The daily one asks no remote. The workers see to those.
-        terms = Terms(older_than, dry_run, automatic)
-        swept = await sweep.sweep(runtime, terms, "none" if automatic else "all")
+        options = SweepOptions(older_than, dry_run, automatic)
+        swept = await sweep.sweep(runtime, options, "none" if automatic else "all")
         report.freed += (Freed(kind, name) for kind, name, reason in swept if not reason)
         report.also_kept += (Kept(*each) for each in swept if each.reason)
     with collection.attempt("worktree", runtime.home / "worktrees"):

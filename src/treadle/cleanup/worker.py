@@ -9,7 +9,7 @@ from treadle.cleanup import gc
 from treadle.cleanup.feature import is_due, mark_cleaned
 from treadle.cleanup.fleet.clones import Clone, find_clones, sweep_clones
 from treadle.cleanup.fleet.refs import sweep_refs
-from treadle.cleanup.fleet.rules import DAY, Terms
+from treadle.cleanup.fleet.rules import DAY, SweepOptions
 from treadle.cleanup.fleet.sweep import by_remote, sweep
 from treadle.clones import Workspace, has_own_workspace
 from treadle.runtime.concurrency import Slots
@@ -17,9 +17,9 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.database import Tx
 
-TERMS = Terms(gc.DEFAULT_DAYS * DAY, automatic=True)
+AUTOMATIC = SweepOptions(gc.DEFAULT_DAYS * DAY, automatic=True)
 # How often it looks for sessions that have ended, and how often at everything.
-LOOK_SECONDS = 2.0
+POLL_SECONDS = 2.0
 SWEEP_SECONDS = 600.0
 # A look reads whole trees, so a worker with sessions at work puts it off for up to this long.
 BUSY_SECONDS = 30.0
@@ -40,10 +40,10 @@ async def keep_tidying(runtime: Runtime) -> None:
                 await _tidy(runtime, changed)
             if time.monotonic() >= sweep_at:
                 sweep_at = time.monotonic() + SWEEP_SECONDS
-                await sweep(runtime, TERMS, "used")
+                await sweep(runtime, AUTOMATIC, "used")
                 if is_due(runtime.home):
                     mark_cleaned(runtime.home)
-                    await gc.collect(runtime, TERMS.older_than, automatic=True)
+                    await gc.collect(runtime, AUTOMATIC.older_than, automatic=True)
         except Exception as error:
             reason = runtime.environment(None).clean_text(repr(error))
             logger.warning("cannot tidy", extra={"reason": reason})
@@ -51,9 +51,9 @@ async def keep_tidying(runtime: Runtime) -> None:
 
 async def _rest(slots: Slots) -> None:
     latest = time.monotonic() + BUSY_SECONDS
-    await asyncio.sleep(LOOK_SECONDS)
+    await asyncio.sleep(POLL_SECONDS)
     while slots.free < slots.capacity and time.monotonic() < latest:
-        await asyncio.sleep(LOOK_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
 
 
 def _at_rest(tx: Tx, clones: list[Clone]) -> dict[str, set[object]]:
@@ -69,9 +69,9 @@ def _at_rest(tx: Tx, clones: list[Clone]) -> dict[str, set[object]]:
 
 async def _tidy(runtime: Runtime, roots: list[str]) -> None:
     """Frees those trees' clones and, of each whose root has ended in this home, the refs."""
-    await sweep_clones(runtime, TERMS, roots)
+    await sweep_clones(runtime, AUTOMATIC, roots)
     rows = await runtime.db.read(lambda tx: [sessions.get(tx, id) for id in roots])
     ended = (row for row in rows if row and row.finished and has_own_workspace(row))
     here = [row for row in ended if Workspace.of(row.settings).home == runtime.job_client.home]
     for remote, ids in by_remote(here).items():
-        await sweep_refs(runtime, remote, ids, TERMS)
+        await sweep_refs(runtime, remote, ids, AUTOMATIC)

@@ -18,7 +18,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sandbox import availability
 from treadle.worktrees.feature import worktree_of
 
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 # For this long a run may wait in a queue, or lack a daemon, as while that is upgraded.
 PATIENCE_SECONDS = 3.0
 
@@ -71,7 +71,7 @@ async def wait_until_ready(
             deadline = time.monotonic() + PATIENCE_SECONDS
         elif time.monotonic() > deadline:
             return False
-        await runtime.store_changed.wait(LOOK_SECONDS)
+        await runtime.store_changed.wait(POLL_SECONDS)
 
 
 def _goes_on(runtime: Runtime, row: queries.SessionRow) -> bool:

@@ -16,7 +16,7 @@ from treadle.store.events import select_events
 KEPT_BYTES = 8000
 # More is masked than is kept, so that no cut splits a secret.
 READ_BYTES = 4 * KEPT_BYTES
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 # The pause after a record grows, so a command that prints all night adds about a megabyte.
 GROWTH, LONGEST_SECONDS = 1.25, 300.0
 
@@ -68,7 +68,7 @@ class JobTails(Feature):
             self._watched[job.key] = job, runtime.spawn(self._follow(job))
 
     async def _follow(self, started: JobStarted) -> None:
-        job, pause = self.session.runtime.job_client.job(started.key), LOOK_SECONDS
+        job, pause = self.session.runtime.job_client.job(started.key), POLL_SECONDS
         ending = asyncio.ensure_future(job.wait_gone() if started.service else job.wait())
         try:
             # The driver finds out for itself if the lease or the store is lost.

@@ -25,7 +25,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import alerts, sessions
 from treadle.store.database import Tx
 
-LOOK_SECONDS = 2.0
+POLL_SECONDS = 2.0
 # An installer that has changed nothing for this long is taken to have finished.
 QUIET_SECONDS = 1.0
 TRIAL_SECONDS = 60
@@ -77,7 +77,7 @@ class Installation:
         No step begins from the first sign of it, since commands' keepers start from its files.
         """
         while not await asyncio.to_thread(self._look):
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         logger.info("another version is being installed")
         failures = 0
         while fault := await _trial(module):

@@ -12,7 +12,15 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.next_action import OUTAGE, QUESTION, open_jobs
 from treadle.core.text import path_text
-from treadle.evals import candidates, findings, members, outputs, placements, submission, wording
+from treadle.evals import (
+    candidates,
+    members,
+    outputs,
+    placements,
+    result_notes,
+    submission,
+    wording,
+)
 from treadle.evals import next_action as na
 from treadle.evals.candidates import Candidates
 from treadle.evals.isolation import copies
@@ -37,7 +45,7 @@ from treadle.store.sessions import EVAL_PROOF, EVAL_RUN
 
 PROOF, RUN_JOB = "proof", "run"
 # How soon a placement whose machine is lost is noticed.
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 # How many copies may await their removal, for each run that may be at work.
 REMOVALS_PER_RUN = 2
 
@@ -171,7 +179,7 @@ class Evaluator(members.CopyMaker):
         except CopyFailed as error:
             proof = TaskProof("unfit", error.message, unstarted=True)
             return await self.session.commit(
-                *findings.of_proof(self._progress, number, task, proof)
+                *result_notes.of_proof(self._progress, number, task, proof)
             )
         await children.start(
             self.session, _job_of(child), str(number), prompt, settings, EVAL_PROOF
@@ -197,7 +205,7 @@ class Evaluator(members.CopyMaker):
             settings = await self._copy_for(child, slot.task, variant.settings)
         except CopyFailed as error:
             run = replace(run, session=session.id, outcome="error", reason=error.message)
-            return await session.commit(*findings.of_run(self._plan, self._progress, slot, run))
+            return await session.commit(*result_notes.of_run(self._plan, self._progress, slot, run))
         # With no job after it, as a crash here leaves it, this says that the run is still due.
         await session.commit(RUN.about(str(slot)).event(run))
         await children.start(
@@ -243,7 +251,7 @@ class Evaluator(members.CopyMaker):
         else:
             sealed = placements.sealed_in(child) if self._on_fleet else child
             proof = await self.session.runtime.db.read(proof_of, sealed)
-        notes = findings.of_proof(self._progress, number, task, proof)
+        notes = result_notes.of_proof(self._progress, number, task, proof)
         if proof.with_totals:
             notes.append(WITH_TOTALS.about(str(number)).event(proof.with_totals))
         return proof.outcome, notes
@@ -252,12 +260,12 @@ class Evaluator(members.CopyMaker):
         session, begun = self.session, self._progress.runs[slot]
         if mishap := await self._mishap(begun.session, str(slot)):
             run = await session.runtime.db.read(unscored, begun, mishap.reason)
-            return run.outcome, findings.of_run(self._plan, self._progress, slot, run)
+            return run.outcome, result_notes.of_run(self._plan, self._progress, slot, run)
         if self._on_fleet:
             begun = replace(begun, session=placements.sealed_in(begun.session))
         with_totals = WITH_TOTALS.about(str(slot.task)).get(session.state) or ()
         run, verdict = await session.runtime.db.read(score, begun, with_totals)
-        return run.outcome, findings.of_run(
+        return run.outcome, result_notes.of_run(
             self._plan, self._progress, slot, run, halts=verdict.halts
         )
 
@@ -270,7 +278,7 @@ class Evaluator(members.CopyMaker):
         session = self.session
         with session.idle(self._blocker):
             while self._is_idle():
-                await self.await_change(LOOK_SECONDS if self._on_fleet else None)
+                await self.await_change(POLL_SECONDS if self._on_fleet else None)
                 if self._on_fleet:
                     await self._stop_stranded()
 
@@ -295,7 +303,7 @@ class Evaluator(members.CopyMaker):
         await self._write_files()
         if not (progress.accepted or progress.halted):
             await session.commit(ev.Closing("failed", wording.no_tasks(plan, progress)))
-        elif fault := findings.fault_of(progress):
+        elif fault := result_notes.fault_of(progress):
             await session.commit(
                 ev.Closing("failed", f"{fault}\n  {wording.RETRY}", resumable=True)
             )

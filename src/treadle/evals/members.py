@@ -34,7 +34,7 @@ from treadle.util.files import under
 from treadle.workspace.git import GitError
 
 MAX_PATCH_CHARS = 5_000_000
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 NOBODY_KNOWS = "nobody is here to say, so find out for yourself, and go on"
 # How soon a child that waits on a question is looked at again.
 ANSWER_SECONDS = 0.5
@@ -118,7 +118,7 @@ class ScoredRun(Feature):
         session, state = self.session, self.session.state
         # The run's clock stands still while it is parked.
         while state.run.parked or state.run.seconds + time.time() - state.at < allowed:
-            await asyncio.sleep(min(LOOK_SECONDS, allowed))
+            await asyncio.sleep(min(POLL_SECONDS, allowed))
         if state.unfinished and not state.run.closing:
             note = TIMED_OUT.event(True, f"the run has had its {allowed:g} s")
             with suppress(StoreError, SessionBusy):

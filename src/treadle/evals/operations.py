@@ -18,7 +18,7 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 
 T = TypeVar("T")
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 
 async def list_evaluations(runtime: Runtime, limit: int = 50) -> list[Evaluation]:
@@ -44,7 +44,7 @@ async def until_at_rest(runtime: Runtime, id: str) -> None:
         return row.finished or (row.status == "limit" and bool(result_of(tx, id).questions))
 
     while not await runtime.db.read(is_at_rest):
-        await runtime.store_changed.wait(LOOK_SECONDS)
+        await runtime.store_changed.wait(POLL_SECONDS)
 
 
 def evaluation_of(tx: Tx, session: str) -> Evaluation:

@@ -59,7 +59,7 @@ PROOF = Note[TaskProof]("eval_proof.outcome")
 WITH_TOTALS = Note[tuple[str, ...]]("eval.with_totals.{}")
 
 
-class Prover(Feature):
+class TaskProver(Feature):
     async def take_turn(self) -> bool:
         """Stops the run, since completing it would leave work to review."""
         proof = await self._prove(terms_of(self.session.state.settings))

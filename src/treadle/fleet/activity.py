@@ -15,8 +15,8 @@ from treadle.core.next_action import open_jobs
 from treadle.core.state import State
 from treadle.daemon import supervisor
 from treadle.fleet import obstacles, takeover
+from treadle.fleet.capacity import PollWhileRoom
 from treadle.fleet.relatives import StoredRelatives
-from treadle.fleet.room import PollWhileRoom
 from treadle.fleet.workflow import ACTIVITY, HOME_PATIENCE
 from treadle.runtime.concurrency import Signal
 from treadle.runtime.driver import Driver
@@ -26,7 +26,7 @@ from treadle.store.database import Tx
 from treadle.workspace.git import GitError
 
 BEAT = timedelta(seconds=1)
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 logger = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ class DriveActivity:
                 runtime.slots.give_up(ticket)
             row = await runtime.db.read(sessions.find, id)
             self._elsewhere[id] = Workspace.of(row.settings).home
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         self._elsewhere.pop(id, None)
         if driver is None:
             if (await runtime.db.read(sessions.find, id)).finished:

@@ -37,7 +37,7 @@ SHARED_TOPICS = (ANSWERS.name, NO_SANDBOX_ANSWER.name, ALWAYS_ALLOWED.name)
 PARKED = ("waiting", "limit")
 
 
-class _Standing(NamedTuple):
+class _ChildStatus(NamedTuple):
     """How a child stood at an event of its log."""
 
     seq: int = 0
@@ -49,13 +49,13 @@ class _Standing(NamedTuple):
 class _Watch:
     parent: Session
     job: ev.JobStarted
-    standing: _Standing = field(default_factory=_Standing)
+    status: _ChildStatus = field(default_factory=_ChildStatus)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def tell(self, standing: _Standing) -> None:
-        self.standing = standing
-        self.parent.set_stuck(self.job.id, standing.stuck)
-        if standing.has_ended:
+    def tell(self, status: _ChildStatus) -> None:
+        self.status = status
+        self.parent.set_stuck(self.job.id, status.stuck)
+        if status.has_ended:
             self.ended.set()
 
 
@@ -121,7 +121,7 @@ class StoredRelatives:
         believed = [
             session_of(watch.job)
             for watch in self._watches.values()
-            if sessions.within(watch.parent.id, top) and watch.standing.stuck not in (None, OUTAGE)
+            if sessions.within(watch.parent.id, top) and watch.status.stuck not in (None, OUTAGE)
         ]
 
         def check(tx: Tx) -> None:
@@ -155,18 +155,18 @@ class StoredRelatives:
         roots = {sessions.root_of(id) for id in (*watches, *children)}
         if not roots:
             return
-        known = {key: watch.standing for key, watch in watches.items()}
+        known = {key: watch.status for key, watch in watches.items()}
         before = {root: self._answers.get(root, _Answers()) for root in roots}
 
-        def read(tx: Tx) -> tuple[dict[str, _Standing], set[str], dict[str, _Answers]]:
+        def read(tx: Tx) -> tuple[dict[str, _ChildStatus], set[str], dict[str, _Answers]]:
             answers = {root: _answers_of(tx, root, before[root]) for root in roots}
-            return _standings(tx, known), units.halted(tx, children), answers
+            return _child_statuses(tx, known), units.halted(tx, children), answers
 
-        standings, halted, answers = await self._runtime.db.read(read)
+        statuses, halted, answers = await self._runtime.db.read(read)
         self._answers |= {root: each for root, each in answers.items() if root in self._units}
-        for key, standing in standings.items():
+        for key, status in statuses.items():
             if self._watches.get(key) is watches[key]:
-                watches[key].tell(standing)
+                watches[key].tell(status)
         for id in halted:
             children[id].pause()
 
@@ -179,7 +179,7 @@ def requeue(tx: Tx, id: str, statuses: Collection[str] = PARKED) -> None:
         tx.ring()
 
 
-def _standings(tx: Tx, known: Mapping[str, _Standing]) -> dict[str, _Standing]:
+def _child_statuses(tx: Tx, known: Mapping[str, _ChildStatus]) -> dict[str, _ChildStatus]:
     """Reads how children's runs stand, by their jobs' keys, if that has changed."""
     ids = {key: key.rpartition("#")[0] for key in known}
     rows = {id: r for id, *r in units.columns(tx, "id, status, seq, run, run_seq", ids.values())}
@@ -189,9 +189,9 @@ def _standings(tx: Tx, known: Mapping[str, _Standing]) -> dict[str, _Standing]:
             continue
         status, seq, run, run_seq = rows[id]
         if status in sessions.ENDINGS or key != f"{id}#{run}":
-            found[key] = _Standing(seq, has_ended=True)
+            found[key] = _ChildStatus(seq, has_ended=True)
         elif seq != known[key].seq:
-            found[key] = _Standing(seq, _why_stuck(tx, id, status, run_seq))
+            found[key] = _ChildStatus(seq, _why_stuck(tx, id, status, run_seq))
     return found
 
 

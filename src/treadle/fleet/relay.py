@@ -26,7 +26,7 @@ from treadle.store.database import Tx
 from treadle.util.backoff import next_wait
 
 # A holder that dies commits nothing, so the store is also read when nothing has changed.
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 # A busy fleet's store changes all the time. A child that starts on this worker cuts the rest short.
 REST_SECONDS = 0.2
 # A session that still has work is told of again, at intervals that double between these.
@@ -56,7 +56,7 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
     urgent = runtime.shared(StoredRelatives).child_is_due
     while True:
         # It listens before we look, so a change during the look is not missed.
-        changed = asyncio.create_task(runtime.store_changed.wait(LOOK_SECONDS))
+        changed = asyncio.create_task(runtime.store_changed.wait(POLL_SECONDS))
         try:
             urgent.clear()
             try:

@@ -12,8 +12,8 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from treadle.clones import Workspace, owner_of
 from treadle.core.errors import UsageError
-from treadle.fleet import room
-from treadle.fleet.activity import BEAT, LOOK_SECONDS, DriveActivity, has_effects
+from treadle.fleet.activity import BEAT, POLL_SECONDS, DriveActivity, has_effects
+from treadle.fleet.capacity import PollWhileRoom, tuner
 from treadle.fleet.relatives import StoredRelatives
 from treadle.fleet.relay import keep_relaying
 from treadle.fleet.workflow import SessionWorkflow, begun_queue, home_queue, named_queue
@@ -60,9 +60,7 @@ async def work(
         import_module(f"treadle.{name}")
     make_worker(runtime, ended)
     named = set(map(named_queue, queues))
-    polls = {
-        each: room.PollWhileRoom(runtime.slots) for each in {*named, *map(begun_queue, queues)}
-    }
+    polls = {each: PollWhileRoom(runtime.slots) for each in {*named, *map(begun_queue, queues)}}
     drives = DriveActivity(runtime, ended, polls)
     workers = [
         Worker(
@@ -70,7 +68,7 @@ async def work(
             task_queue=queue,
             workflows=[SessionWorkflow] if queue in named else [],
             activities=[drives.drive],
-            tuner=room.tuner(polls.get(queue)),
+            tuner=tuner(polls.get(queue)),
             # A cached workflow's tasks would wait for this worker after its death.
             max_cached_workflows=0,
             workflow_task_poller_behavior=ONE_POLL,
@@ -141,4 +139,4 @@ async def _hand_over(runtime: Runtime) -> None:
         for driver in drivers:
             if tops[driver] not in busy:
                 driver.pause()
-        await asyncio.sleep(LOOK_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)

@@ -11,9 +11,9 @@ from treadle.core.grant import Action, Rules, Verdict
 from treadle.core.keys import Note
 from treadle.hooks import claude_input
 from treadle.hooks.claude_answer import Answer
-from treadle.hooks.claude_firings import ClaudeFirings, Firing
 from treadle.hooks.claude_input import ToolUse
-from treadle.hooks.firings import Payload
+from treadle.hooks.claude_jobs import ClaudeHookJobs, HookCall
+from treadle.hooks.jobs import Payload
 from treadle.policy.policy import Policy
 from treadle.policy.rules import ALLOW
 from treadle.runtime import permissions
@@ -37,9 +37,9 @@ def why_halted(session: Session) -> str:
 
 
 class ClaudeCallHooks(Feature):
-    def __init__(self, session: Session, firings: ClaudeFirings) -> None:
+    def __init__(self, session: Session, jobs: ClaudeHookJobs) -> None:
         super().__init__(session)
-        self._firings = firings
+        self._jobs = jobs
         # What PreToolUse said of each open call, and of which action.
         self._said: dict[str, tuple[Action, list[Answer]]] = {}
 
@@ -116,11 +116,11 @@ class ClaudeCallHooks(Feature):
         action: Action,
         more: Callable[[ToolUse], Payload] = lambda use: {},
     ) -> list[Answer]:
-        if not (hooks := [each for each in self._firings.hooks(event) if self._fits(each, action)]):
+        if not (hooks := [each for each in self._jobs.hooks(event) if self._fits(each, action)]):
             return []
         is_after = event.startswith("Post")
         arguments = self._arguments(call, original=event == "PreToolUse")
-        firings: list[Firing] = [
+        calls: list[HookCall] = [
             (
                 hook,
                 {"tool_name": use.name, "tool_input": use.input, "tool_use_id": call} | more(use),
@@ -130,7 +130,7 @@ class ClaudeCallHooks(Feature):
             if not (is_after and use.removes)
         ]
         # A verdict holds for one action: if a file has changed since, the hook is asked anew.
-        return await self._firings.consult(call if is_after else (call, action), firings)
+        return await self._jobs.consult(call if is_after else (call, action), calls)
 
     def _fits(self, hook: ClaudeHook, action: Action) -> bool:
         """Whether its `if` holds: whether that rule, as a deny, could stop the action."""

@@ -6,8 +6,8 @@ from treadle.core import events as ev
 from treadle.core.keys import Note
 from treadle.hooks.claude_answer import Answer
 from treadle.hooks.claude_calls import ClaudeCallHooks, why_halted
-from treadle.hooks.claude_firings import ClaudeFirings
-from treadle.hooks.firings import Payload
+from treadle.hooks.claude_jobs import ClaudeHookJobs
+from treadle.hooks.jobs import Payload
 from treadle.runtime.feature import Feature
 from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
@@ -42,14 +42,14 @@ class AttendedSessions:
 
 
 def features(session: Session) -> list[Feature]:
-    firings = ClaudeFirings(session)
-    return [ClaudeCallHooks(session, firings), ClaudeSessionHooks(session, firings)]
+    jobs = ClaudeHookJobs(session)
+    return [ClaudeCallHooks(session, jobs), ClaudeSessionHooks(session, jobs)]
 
 
 class ClaudeSessionHooks(Feature):
-    def __init__(self, session: Session, firings: ClaudeFirings) -> None:
+    def __init__(self, session: Session, jobs: ClaudeHookJobs) -> None:
         super().__init__(session)
-        self._firings = firings
+        self._jobs = jobs
         self._takes_part = session.row.kind not in WITHOUT_LIFECYCLE
         self._is_main = self._takes_part and not session.row.parent
         self._attended = session.runtime.shared(AttendedSessions).endings
@@ -86,13 +86,13 @@ class ClaudeSessionHooks(Feature):
         run, times = SENT_BACK.get(state) or (0, 0)
         times = times if run == state.run.number else 0
         fields = {"stop_hook_active": times > 0, "last_assistant_message": state.run.answer}
-        answers = await self._consult(event, self._firings.agent_type, state.reply_count, fields)
+        answers = await self._consult(event, self._jobs.agent_type, state.reply_count, fields)
         said = [each.reason if each.decision == "block" else each.context for each in answers]
         if halts := [each.halt for each in answers if each.halt]:
-            await self._firings.tell(halts[0])
+            await self._jobs.tell(halts[0])
         elif any(said) and times >= MAX_SENT_BACK:
             last = "\n".join(filter(None, said))
-            await self._firings.tell(
+            await self._jobs.tell(
                 f"A {event} hook has sent the model back {times} times, which is the limit, "
                 f"and still says: {last}"
             )
@@ -103,11 +103,11 @@ class ClaudeSessionHooks(Feature):
         return ()
 
     async def at_ending(self, status: ev.Ending) -> None:
-        await self._firings.stop_awaited()
+        await self._jobs.stop_awaited()
         if self._is_main and self.session.id not in self._attended:
             self._end()
         # Nothing resumes a finished run, so these are on their way before the ending is recorded.
-        await self._firings.all_sent()
+        await self._jobs.all_sent()
 
     def observe(self, record: ev.Record) -> None:
         match record.event:
@@ -116,19 +116,19 @@ class ClaudeSessionHooks(Feature):
             case ev.Compacted(cause=cause, summary=summary):
                 trigger = "manual" if cause == "asked" else "auto"
                 before = {"trigger": trigger, "custom_instructions": ""}
-                self._firings.notify("PreCompact", trigger, record.seq, before)
+                self._jobs.notify("PreCompact", trigger, record.seq, before)
                 after = {"trigger": trigger, "compact_summary": summary}
-                self._firings.notify("PostCompact", trigger, record.seq, after)
+                self._jobs.notify("PostCompact", trigger, record.seq, after)
 
     async def close(self) -> None:
-        await self._firings.close()
+        await self._jobs.close()
 
     async def _start(self) -> None:
         session, state = self.session, self.session.state
         goes_on = session.id in self._attended
         if session.environment.attended:
             self._attended[session.id] = self._end_with_process
-        if not self._firings.hooks("SessionStart"):
+        if not self._jobs.hooks("SessionStart"):
             return None
         run, compaction = STARTED.get(state) or (0, "")
         latest = digest(state.compacted.text) if state.compacted else ""
@@ -142,7 +142,7 @@ class ClaudeSessionHooks(Feature):
         fields = {"source": source, "model": state.settings.model}
         answers = await self._consult("SessionStart", source, latest, fields)
         for answer in answers:
-            await self._firings.tell(answer.reason if answer.decision == "block" else "")
+            await self._jobs.tell(answer.reason if answer.decision == "block" else "")
         halts = [ev.Closing("stopped", each.halt) for each in answers if each.halt]
         return await session.commit(
             STARTED.event(now), *_context("SessionStart", answers), *halts[:1]
@@ -150,7 +150,7 @@ class ClaudeSessionHooks(Feature):
 
     async def _hear_prompts(self) -> None:
         session, state = self.session, self.session.state
-        if not self._firings.hooks("UserPromptSubmit"):
+        if not self._jobs.hooks("UserPromptSubmit"):
             return
         step = (state.run.number, state.reply_count)
         run, replies, heard = PROMPTED.get(state) or (0, 0, 0)
@@ -188,21 +188,21 @@ class ClaudeSessionHooks(Feature):
     async def _consult(
         self, event: str, name: str, occasion: object, fields: Payload
     ) -> list[Answer]:
-        hooks = self._firings.hooks(event, name)
-        return await self._firings.consult(occasion, [(hook, fields) for hook in hooks])
+        hooks = self._jobs.hooks(event, name)
+        return await self._jobs.consult(occasion, [(hook, fields) for hook in hooks])
 
     def _tell_of(self, question: ev.Question) -> None:
         kind = "permission_prompt" if question.kind == "approval" else "idle_prompt"
         fields = {"notification_type": kind, "title": "Treadle needs you", "message": question.text}
-        self._firings.notify("Notification", kind, question.id, fields)
+        self._jobs.notify("Notification", kind, question.id, fields)
 
     def _end(self) -> None:
-        self._firings.notify("SessionEnd", "other", "", {"reason": "other"})
+        self._jobs.notify("SessionEnd", "other", "", {"reason": "other"})
 
     async def _end_with_process(self) -> None:
         if not self.session.state.unfinished:
             self._end()
-            await self._firings.close()
+            await self._jobs.close()
 
 
 def _is_users(turn: ev.Turn) -> bool:

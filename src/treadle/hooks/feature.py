@@ -14,7 +14,7 @@ from treadle.core.live import Notice
 from treadle.core.text import one_line
 from treadle.hooks import delivery
 from treadle.hooks.delivery import HookReply
-from treadle.hooks.firings import IN_SANDBOX, Firings, Payload, Sent
+from treadle.hooks.jobs import IN_SANDBOX, HookJobs, Payload, Sent
 from treadle.jobs.job import Job
 from treadle.runtime.feature import Feature
 from treadle.runtime.result import describe_question
@@ -34,7 +34,7 @@ class Hooks(Feature):
         super().__init__(session)
         # The starts and endings of sub-agents and side questions are not news to the user.
         self._is_main = not session.row.parent and session.row.kind != CONSULT
-        self._firings = Firings(session)
+        self._jobs = HookJobs(session)
 
     async def open(self) -> None:
         state = self.session.state
@@ -73,14 +73,14 @@ class Hooks(Feature):
         return replace(outcome, text="\n".join(said))
 
     async def at_ending(self, status: ev.Ending) -> None:
-        await self._firings.stop_awaited()
+        await self._jobs.stop_awaited()
         state = self.session.state
         if self._is_main:
             text = state.run.closing.text if state.run.closing else state.run.answer
             # A message can still send the run back to work, and its later ending is news again.
             self._notify("run_end", (status, state.reply_count), {"status": status, "text": text})
         # Nothing resumes a finished run, so these are on their way before the ending is recorded.
-        await self._firings.all_sent()
+        await self._jobs.all_sent()
 
     def observe(self, record: ev.Record) -> None:
         match record.event:
@@ -90,7 +90,7 @@ class Hooks(Feature):
                 self._notify("compaction", record.seq, {"cause": cause, "summary": summary})
 
     async def close(self) -> None:
-        await self._firings.close()
+        await self._jobs.close()
 
     def _hooks(self, point: Point, tool: str = "") -> list[Hook]:
         hooks = self.session.environment.config.hooks
@@ -116,32 +116,32 @@ class Hooks(Feature):
     def _notify(self, point: Point, occasion: object, fields: Payload) -> None:
         """Fires the hooks beside the run."""
         for hook in self._hooks(point):
-            self._firings.beside(self._send(hook, occasion, fields), partial(self._warn_of, hook))
+            self._jobs.beside(self._send(hook, occasion, fields), partial(self._warn_of, hook))
 
     async def _consult(
         self, hook: Hook, occasion: object, fields: Payload, action: Action | None = None
     ) -> HookReply:
         files = [change.path for change in action.changes if change.after] if action else []
-        key = self._firings.key(hook, occasion)
+        key = self._jobs.key(hook, occasion)
         # It may write, as a formatter does. A webhook cannot.
         async with recording(self.session, key, key) if hook.command else nullcontext():
-            return await self._firings.reply(await self._send(hook, occasion, fields, files))
+            return await self._jobs.reply(await self._send(hook, occasion, fields, files))
 
     async def _send(
         self, hook: Hook, occasion: object, fields: Payload, files: Sequence[str] = ()
     ) -> Sent:
-        session, run, key = self.session, self.session.state.run, self._firings.key(hook, occasion)
+        session, run, key = self.session, self.session.state.run, self._jobs.key(hook, occasion)
         where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
         payload = {"event": hook.on, "id": key, **where, **fields}
         guards = hook.on == "before_call"
 
         async def send(job: Job) -> None:
-            is_confined = await self._firings.confines(hook, is_projects=self._is_projects(hook))
-            enclose = self._firings.enclose if is_confined else None
+            is_confined = await self._jobs.confines(hook, is_projects=self._is_projects(hook))
+            enclose = self._jobs.enclose if is_confined else None
             given = payload, session.environment, session.cwd, files
             await delivery.send(job, hook, *given, guards=guards, enclose=enclose)
 
-        return await self._firings.start(key, send)
+        return await self._jobs.start(key, send)
 
     def _is_projects(self, hook: Hook) -> bool:
         return hook in self.session.environment.config.project_hooks

@@ -20,7 +20,7 @@ from treadle.store.database import Tx
 from treadle.store.findings import new_alert
 
 # A runner that dies commits nothing, so the store is also read when nothing has changed.
-LOOK_SECONDS = 20.0
+POLL_SECONDS = 20.0
 # A busy store is read no more often than this.
 REST_SECONDS = 0.5
 
@@ -38,7 +38,7 @@ async def keep_announcing(runtime: Runtime) -> None:
 
     while True:
         # The wait begins first, so a change during a slow delivery is not missed.
-        await asyncio.gather(runtime.store_changed.wait(LOOK_SECONDS), attempt())
+        await asyncio.gather(runtime.store_changed.wait(POLL_SECONDS), attempt())
         await asyncio.sleep(REST_SECONDS)
 
 

@@ -120,7 +120,7 @@ class Driver:
             if self.session.runtime.is_outdated():
                 return self.let_go() if self._pausing else self.pause()
             if missing_workspace.fault_of(self.session):
-                return await self.session.changed.wait(missing_workspace.LOOK_SECONDS)
+                return await self.session.changed.wait(missing_workspace.POLL_SECONDS)
             text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             await self._halt()
             await self.session.commit(fallbacks.provider_failure(text, self.session.state))
@@ -303,7 +303,7 @@ class Driver:
         if session.result:
             return None
         if self._work.tasks:
-            return await session.changed.wait(missing_workspace.LOOK_SECONDS)
+            return await session.changed.wait(missing_workspace.POLL_SECONDS)
         session.runtime.slots.give_up(session.changed)
         if self._parent:
             self._parent[0].changed.fire()

@@ -9,7 +9,7 @@ from treadle.runtime.session import Session
 from treadle.store import alerts, sessions
 from treadle.store.database import Tx
 
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 # Set while the run is parked for this reason.
 GONE = Note[bool]("workspace.gone")
 
@@ -44,7 +44,7 @@ async def park(session: Session, fault: str, *, stays: bool) -> None:
     elif events:
         await session.commit(*events)
     else:
-        await session.changed.wait(LOOK_SECONDS)
+        await session.changed.wait(POLL_SECONDS)
 
 
 def _report(tx: Tx, id: str, reason: str) -> None:
@@ -58,4 +58,4 @@ async def wait_for(session: Session) -> None:
     if not session.state.run.closing and fault_of(session):
         with session.idle(lambda: None):
             while fault_of(session):
-                await session.changed.wait(LOOK_SECONDS)
+                await session.changed.wait(POLL_SECONDS)

@@ -21,7 +21,7 @@ FROZEN_SECONDS = 10
 RETURN_SECONDS = 10
 RETRY_SECONDS = 0.25
 # A process may die between a commit and its notice, so everyone looks this often regardless.
-LOOK_SECONDS = 5
+POLL_SECONDS = 5
 
 # A restart changes the start time, and recovery from a crash empties `boots`.
 ALIVE = f"""
@@ -96,7 +96,7 @@ class Presence:
                 notice.payload for notice in self._connection.notifies(timeout=WATCH_SECONDS)
             }
             now = time.monotonic()
-            if senders - {self.id} or now > looked + LOOK_SECONDS:
+            if senders - {self.id} or now > looked + POLL_SECONDS:
                 looked = now
                 self.heard.set()
             if now > beaten + BEAT_SECONDS:

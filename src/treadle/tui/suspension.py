@@ -15,7 +15,7 @@ from treadle.client import queries
 from treadle.client.takeover import take_over
 from treadle.core.errors import TreadleError
 
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 
 
 def has_a_shell() -> bool:
@@ -60,7 +60,7 @@ async def until_in_foreground() -> None:
     """Waits out a `bg`, after which the terminal is still the shell's."""
     with _by_default(signal.SIGTERM, signal.SIGHUP), suppress(OSError):
         while os.tcgetpgrp(0) != os.getpgrp():
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
 
 @contextmanager

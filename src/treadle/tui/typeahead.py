@@ -17,7 +17,7 @@ from treadle.tui.keys import Keymap
 
 # Slow work holds the keyboard no longer than this.
 HOLD_SECONDS = 2.0
-LOOK_SECONDS = 0.005
+POLL_SECONDS = 0.005
 
 Typed = events.Key | events.Paste
 # Is given a key's action, or "" for text, and says whether that has to wait.
@@ -64,7 +64,7 @@ class Typeahead:
 
     async def _turn_of(self, app: App[Any], action: str) -> None:
         while self._delays(app, action):
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     def _delays(self, app: App[Any], action: str) -> bool:
         in_dialog = len(app.screen_stack) > 1 and app.focused is not None

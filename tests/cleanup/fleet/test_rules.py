@@ -5,13 +5,13 @@ from treadle.cleanup.fleet.rules import (
     DAY,
     CloneFacts,
     RefFacts,
-    Standing,
+    SessionFacts,
     why_clone_stays,
     why_ref_stays,
 )
 
 flag, seconds = st.booleans(), st.floats(0, 30 * DAY)
-standings = st.builds(Standing, st.just("s"), flag, flag, flag, flag, flag)
+standings = st.builds(SessionFacts, st.just("s"), flag, flag, flag, flag, flag)
 places = st.sampled_from(["current", "left", "unrecorded"])
 
 

@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.cleanup import session_files
-from treadle.cleanup.fleet.rules import CloneFacts, Standing, Terms, why_clone_stays
-from treadle.cleanup.fleet.trees import History, Tree, read_history, read_tree
+from treadle.cleanup.fleet.rules import CloneFacts, SessionFacts, SweepOptions, why_clone_stays
+from treadle.cleanup.fleet.trees import Tree, WorkspaceHistory, read_tree, read_workspace_history
 from treadle.cleanup.remove_files import remove_jobs
 from treadle.clones import Workspace
 from treadle.core.content import Value
@@ -85,7 +85,7 @@ def find_clones(home: Path) -> list[Clone]:
 
 
 async def sweep_clones(
-    runtime: Runtime, terms: Terms, roots: Collection[str] | None = None
+    runtime: Runtime, options: SweepOptions, roots: Collection[str] | None = None
 ) -> dict[Path, str]:
     """Returns, for each checkout, why it stays, or "" if it went. With `roots`, only of those."""
     clones = await asyncio.to_thread(find_clones, runtime.home)
@@ -93,14 +93,14 @@ async def sweep_clones(
     for root in sorted({each.root for each in clones if roots is None or each.root in roots}):
         own = [each for each in clones if each.root == root]
         try:
-            tree = await runtime.db.read(read_tree, root, terms)
+            tree = await runtime.db.read(read_tree, root, options)
             for clone in own:
-                reason = await _sweep(runtime, clone, tree, terms)
+                reason = await _sweep(runtime, clone, tree, options)
                 verdicts |= {each.path: reason for each in clone.checkouts}
         except (OSError, TreadleError, msgspec.ValidationError) as error:
             reason = f"it could not be freed: {getattr(error, 'message', error)}"
             verdicts = {each.own.path: reason for each in own} | verdicts
-    if roots is None and not terms.dry_run:
+    if roots is None and not options.dry_run:
         # What a crash left. A folder that was set aside just now may yet be put back.
         home, moment = runtime.home.resolve(), time.time() - 60
         for path in (*home.glob(f"worktrees/*@*{GONE}"), *home.glob(f"sandbox/*{GONE}")):
@@ -110,15 +110,15 @@ async def sweep_clones(
     return verdicts
 
 
-async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, terms: Terms) -> str:
-    older_than, dry_run = terms.older_than, terms.dry_run
+async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, options: SweepOptions) -> str:
+    older_than, dry_run = options.older_than, options.dry_run
     url, label = runtime.env.get(URL_VARIABLE, "").strip(), clone.label
     owner = tree and tree.owner(clone.session)
     idle = time.time() - clone.own.folder.stat().st_mtime
     if not (tree and owner) or (label and label.created != owner.created):
         is_deleted = label is not None and label.store == digest(url)
         # Without the fleet's store, nothing can be told of any clone.
-        unknown = Standing(clone.session, old=bool(url) and not label and idle >= older_than)
+        unknown = SessionFacts(clone.session, old=bool(url) and not label and idle >= older_than)
         facts = CloneFacts("deleted" if is_deleted else "unknown", unknown, idle, False, False)
         if not (reason := why_clone_stays(facts, older_than)) and not dry_run:
             # A newer session of the same name has the same sandbox folder.
@@ -127,12 +127,12 @@ async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, terms: Terms
             )
         return reason
 
-    def read(tx: Tx) -> tuple[History, Label]:
+    def read(tx: Tx) -> tuple[WorkspaceHistory, Label]:
         rows = tree.working_in(owner.id)
         keys = (key for row in rows for key in session_files.job_keys(tx, runtime.job_client, row))
         here = sorted({key for key in keys if (runtime.job_client.folder / key).exists()})
         new = Label(digest(url), owner.created, [row.id for row in rows], here)
-        return read_history(tx, owner.id), new
+        return read_workspace_history(tx, owner.id), new
 
     history, new = await runtime.db.read(read)
     workspace, standing = Workspace.of(owner.settings), tree.standings[owner.id]
@@ -170,7 +170,7 @@ async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, terms: Terms
     return "" if removed else f"session {owner.id} has gone on meanwhile"
 
 
-def _is_pushed(clone: Clone, history: History) -> bool:
+def _is_pushed(clone: Clone, history: WorkspaceHistory) -> bool:
     """Whether its files are those of a recorded snapshot, and no worktree beside has more."""
     tops = {each.top for _, each in history.workspaces}
     main = next((each for each in reversed(clone.checkouts) if str(each.path) in tops), clone.own)

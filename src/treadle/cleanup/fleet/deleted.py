@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from treadle.cleanup.fleet import refs
 from treadle.cleanup.fleet.refs import TreeRefs
-from treadle.cleanup.fleet.rules import DAY, HOUR, Standing
+from treadle.cleanup.fleet.rules import DAY, HOUR, SessionFacts
 from treadle.clones import ONLY_IN_CLONE
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
@@ -50,7 +50,9 @@ def _only_in_clones(tx: Tx, tree: TreeRefs) -> list[str]:
 
 async def note_refs(runtime: Runtime, root: str) -> None:
     if tree := await runtime.db.read(refs.read_refs, root):
-        gone = [replace(e, standing=Standing(e.standing.id, discarded=True)) for e in tree.pushers]
+        gone = [
+            replace(e, standing=SessionFacts(e.standing.id, discarded=True)) for e in tree.pushers
+        ]
         (folder := runtime.home / FOLDER).mkdir(mode=0o700, exist_ok=True)
         record = msgspec.json.encode(replace(tree, pushers=gone)).decode()
         await asyncio.to_thread(write_whole, folder / digest(f"{root} {tree.created}"), record)

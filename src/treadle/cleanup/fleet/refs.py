@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.cleanup.fleet.rules import RefFacts, Standing, Terms, why_ref_stays
-from treadle.cleanup.fleet.trees import NO_AGE, read_history, read_tree
+from treadle.cleanup.fleet.rules import RefFacts, SessionFacts, SweepOptions, why_ref_stays
+from treadle.cleanup.fleet.trees import NO_AGE, read_tree, read_workspace_history
 from treadle.clones import Workspace, mirrors, pushed_branch, refs_of, snapshot_title
 from treadle.core.content import Value
 from treadle.core.errors import TreadleError
@@ -34,7 +34,7 @@ REFS_PER_PUSH = 200
 class Pusher(Value, frozen=True):
     """What a session's log says of its refs."""
 
-    standing: Standing
+    standing: SessionFacts
     # It is an attempt, and its parent has completed with the work of one.
     lost: bool
     title: str
@@ -63,13 +63,13 @@ class TreeRefs(Value, frozen=True):
         return next((each for each in self.pushers if refs_of(each.standing.id) == folder), None)
 
 
-def read_refs(tx: Tx, root: str, terms: Terms = NO_AGE) -> TreeRefs | None:
-    if not (tree := read_tree(tx, root, terms)):
+def read_refs(tx: Tx, root: str, options: SweepOptions = NO_AGE) -> TreeRefs | None:
+    if not (tree := read_tree(tx, root, options)):
         return None
     epochs, pushers = dict(tx.all("SELECT id, epoch FROM sessions WHERE root = ?", root)), []
     completed = {row.id for row in tree.rows if row.status == "completed"}
     for row in (row for row in tree.rows if row.id in tree.standings):
-        history, workspace = read_history(tx, row.id), Workspace.of(row.settings)
+        history, workspace = read_workspace_history(tx, row.id), Workspace.of(row.settings)
         latest = history.latest(workspace)
         pusher = Pusher(
             tree.standings[row.id],
@@ -99,7 +99,7 @@ def roots_in(tips: Iterable[str]) -> set[str]:
 
 
 async def sweep_refs(
-    runtime: Runtime, remote: str, roots: set[str], terms: Terms
+    runtime: Runtime, remote: str, roots: set[str], options: SweepOptions
 ) -> dict[str, str]:
     """Returns, for each ref of those trees, why it stays, or "" if it went."""
     try:
@@ -109,7 +109,7 @@ async def sweep_refs(
     verdicts: dict[str, str] = {}
     for root in sorted(roots & roots_in(tips)):
         try:
-            verdicts |= await _sweep(runtime, root, tips, terms)
+            verdicts |= await _sweep(runtime, root, tips, options)
         except (OSError, TreadleError, msgspec.ValidationError) as error:
             reason = f"it could not be freed: {getattr(error, 'message', error)}"
             verdicts |= {ref: reason for ref in tips if roots_in([ref]) == {root}}
@@ -117,15 +117,15 @@ async def sweep_refs(
 
 
 async def _sweep(
-    runtime: Runtime, root: str, tips: Mapping[str, str], terms: Terms
+    runtime: Runtime, root: str, tips: Mapping[str, str], options: SweepOptions
 ) -> dict[str, str]:
-    if not (tree := await runtime.db.read(read_refs, root, terms)):
+    if not (tree := await runtime.db.read(read_refs, root, options)):
         return {}
     verdicts = await asyncio.to_thread(judge, runtime.home, tree, tips)
     doomed = {ref: tips[ref] for ref, reason in verdicts.items() if not reason}
-    if terms.dry_run or not doomed:
+    if options.dry_run or not doomed:
         return verdicts
-    if await runtime.db.read(read_refs, root, terms) != tree:
+    if await runtime.db.read(read_refs, root, options) != tree:
         return verdicts | dict.fromkeys(doomed, f"session {root} has gone on meanwhile")
     return verdicts | await asyncio.to_thread(delete_refs, tree.remote, doomed)
 

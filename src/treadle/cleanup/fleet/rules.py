@@ -17,7 +17,7 @@ LEFT_SECONDS = DAY
 MIRROR_SECONDS = 30 * DAY
 
 
-class Terms(Value, frozen=True):
+class SweepOptions(Value, frozen=True):
     """What one clean-up was asked for."""
 
     older_than: float
@@ -26,7 +26,7 @@ class Terms(Value, frozen=True):
     automatic: bool = False
 
 
-class Standing(Value, frozen=True):
+class SessionFacts(Value, frozen=True):
     """What the store says of a session that has a workspace of its own."""
 
     id: str
@@ -45,7 +45,7 @@ class Standing(Value, frozen=True):
 class CloneFacts(Value, frozen=True):
     # The first three are by its session's log. With the last two, the store has no such session.
     place: Literal["current", "left", "unrecorded", "deleted", "unknown"]
-    session: Standing
+    session: SessionFacts
     # Seconds since the session left it or, if no log names it, since it was last changed.
     idle: float
     runs_command: bool
@@ -80,7 +80,7 @@ def why_clone_stays(clone: CloneFacts, older_than: float) -> str:
 
 
 class RefFacts(Value, frozen=True):
-    session: Standing
+    session: SessionFacts
     # This store's session pushed it, and not one of the same name in another store.
     ours: bool
     # A log names it, or a lease that is still held may be about to.

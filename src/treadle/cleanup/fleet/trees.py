@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from treadle.attempts import ATTEMPT_RESULTS
-from treadle.cleanup.fleet.rules import Standing, Terms
+from treadle.cleanup.fleet.rules import SessionFacts, SweepOptions
 from treadle.cleanup.session_files import can_go_on
 from treadle.clones import SNAPSHOT, WORKSPACE, PushedSnapshot, Workspace, has_own_workspace
 from treadle.core import events as ev
@@ -22,7 +22,7 @@ from treadle.store.sessions import SessionRow
 from treadle.teams import events, members, task
 from treadle.work import DISPOSAL
 
-NO_AGE = Terms(float("inf"))
+NO_AGE = SweepOptions(float("inf"))
 _COMMIT = re.compile(r"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 
 
@@ -30,7 +30,7 @@ class Tree(Value, frozen=True):
     # The root first.
     rows: list[SessionRow]
     # For each session with a workspace of its own.
-    standings: dict[str, Standing]
+    standings: dict[str, SessionFacts]
     # The commits that a team's log names, and for each that a step still needs, its worker.
     commits: dict[str, str | None]
 
@@ -46,7 +46,7 @@ class Tree(Value, frozen=True):
         return [row for row in rows if not any(sessions.within(row.id, id) for id in below)]
 
 
-class History(Value, frozen=True):
+class WorkspaceHistory(Value, frozen=True):
     """All that a session's log says of its workspace, the oldest first."""
 
     snapshots: list[PushedSnapshot]
@@ -57,19 +57,19 @@ class History(Value, frozen=True):
         return next((s for s in self.snapshots[-1:] if s.restarts == workspace.restarts), None)
 
 
-def read_tree(tx: Tx, root: str, terms: Terms = NO_AGE) -> Tree | None:
+def read_tree(tx: Tx, root: str, options: SweepOptions = NO_AGE) -> Tree | None:
     """None if the store has no such fleet session."""
     rows = sorted(sessions.tree(tx, root), key=lambda row: row.depth)
     if not (rows and has_own_workspace(rows[0])):
         return None
     busy = {row.id for row in rows if _is_at_work(tx, row)}
-    before = time.time() - terms.older_than
+    before = time.time() - options.older_than
     is_idle = not busy and not any(can_go_on(row) or row.updated >= before for row in rows)
-    whole = Standing(
+    whole = SessionFacts(
         root,
         tree_at_work=bool(busy),
         discarded=_is_discarded(tx, rows[0]),
-        old=is_idle and (rows[0].status == "completed" or not terms.automatic),
+        old=is_idle and (rows[0].status == "completed" or not options.automatic),
     )
     merged, commits = _read_steps(tx, root) if rows[0].kind == sessions.TEAM else ([], {})
     merged += _winners(tx, rows)
@@ -89,8 +89,8 @@ def read_tree(tx: Tx, root: str, terms: Terms = NO_AGE) -> Tree | None:
     return tree
 
 
-def read_history(tx: Tx, id: str) -> History:
-    history = History([], [])
+def read_workspace_history(tx: Tx, id: str) -> WorkspaceHistory:
+    history = WorkspaceHistory([], [])
     for record in select_events(tx, id, ["run_started", "settings_changed"], [SNAPSHOT.name]):
         match record.event:
             case ev.Noted(value=value) if snapshot := SNAPSHOT.decode(value):

@@ -9,13 +9,13 @@ from treadle.client.annotated_diff import AnnotatedDiff, annotated_diff, standin
 from treadle.client.attempts import attempts_of
 from treadle.core.errors import NotFound
 from treadle.server.routing import HttpCall
-from treadle.server.web.changes_actions import Meant
+from treadle.server.web.changes_actions import VersionedForm
 from treadle.server.web.changes_files import file_views
 from treadle.server.web.rendering import PageUpdate, change, page, respond
 from treadle.work.attempts import is_attempt, is_removed
 
 
-class Choice(Meant, frozen=True):
+class Choice(VersionedForm, frozen=True):
     number: int
     # The page has said that the branch has changes of its own.
     yes: bool = False

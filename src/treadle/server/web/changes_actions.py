@@ -95,18 +95,18 @@ async def _carry_out(action: Action, work: Callable[[Action], Awaitable[object]]
         action.running = False
 
 
-class Meant(Body, frozen=True):
+class VersionedForm(Body, frozen=True):
     # The `Work.version` that the page showed.
     expect: str
 
 
-class MergeForm(Meant, frozen=True):
+class MergeForm(VersionedForm, frozen=True):
     squash: bool = False
     message: str = ""
     force: bool = False
 
 
-class PullRequestForm(Meant, frozen=True):
+class PullRequestForm(VersionedForm, frozen=True):
     # The branch that the page named.
     base: str = ""
     draft: bool = False
@@ -115,7 +115,11 @@ class PullRequestForm(Meant, frozen=True):
 
 
 async def _act(
-    call: HttpCall, id: str, kind: Kind, body: Meant, work: Callable[[Action], Awaitable[object]]
+    call: HttpCall,
+    id: str,
+    kind: Kind,
+    body: VersionedForm,
+    work: Callable[[Action], Awaitable[object]],
 ) -> PageUpdate:
     now = await call.session(id).work()
     now.require(body.expect)
@@ -155,12 +159,12 @@ async def pull_request(call: HttpCall, id: str, body: PullRequestForm) -> PageUp
     return await _act(call, id, "pr", body, work)
 
 
-async def discard(call: HttpCall, id: str, body: Meant) -> PageUpdate:
+async def discard(call: HttpCall, id: str, body: VersionedForm) -> PageUpdate:
     session = call.session(id)
     return await _act(call, id, "discard", body, lambda _: session.discard(expect=body.expect))
 
 
-async def hand_back(call: HttpCall, id: str, body: Meant) -> PageUpdate:
+async def hand_back(call: HttpCall, id: str, body: VersionedForm) -> PageUpdate:
     return await _act(call, id, "hand-back", body, lambda _: hand_back_work(call, id, Shell()))
 
 

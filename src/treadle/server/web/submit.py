@@ -29,7 +29,7 @@ from treadle.teams.manager.operations import MANAGER_OPTIONS, MANAGER_SESSION
 from treadle.util.files import digest
 
 CONFIRM_SECONDS = 600
-# Of finished sends, and of the desks that hold what was chosen for a session's next run.
+# Of finished sends, and of the contexts that hold what was chosen for a session's next run.
 MAX_REMEMBERED = 200
 # Of a new run's images together. In base64 they still fit a request's body.
 MAX_IMAGE_BYTES = 10_000_000

@@ -23,7 +23,7 @@ from treadle.workspace.worktrees.commits import UNFINISHED
 from treadle.workspace.worktrees.merging import merged_tree
 from treadle.workspace.worktrees.worktree import BRANCHES
 
-LOOK_SECONDS = 10
+LISTING_SECONDS = 10
 
 
 class Version(NamedTuple):
@@ -113,7 +113,7 @@ def moved_by_others(work: FetchedWork) -> str:
     if not work.is_recorded:
         return "the snapshot that the log names is gone, so this is the branch as it is now"
     with suppress(GitError):
-        head = work.is_on_branch and repository_of(work).tip(work.branch, LOOK_SECONDS)
+        head = work.is_on_branch and repository_of(work).tip(work.branch, LISTING_SECONDS)
         if head and head not in (work.pushed, work.tip):
             return (
                 f"somebody has moved it on the remote, to {head[:12]}. "

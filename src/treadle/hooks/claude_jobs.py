@@ -16,7 +16,7 @@ from treadle.hooks.claude_answer import Answer, answer_of
 from treadle.hooks.claude_input import ANY_AGENT
 from treadle.hooks.claude_transcript import transcript_of
 from treadle.hooks.delivery import HookReply
-from treadle.hooks.firings import IN_SANDBOX, Firings, Payload, Sent
+from treadle.hooks.jobs import IN_SANDBOX, HookJobs, Payload, Sent
 from treadle.jobs.job import Job
 from treadle.jobs.sandbox.bubblewrap import TMP
 from treadle.runtime.session import Session
@@ -44,13 +44,13 @@ GUARDS = ("PreToolUse", "PermissionRequest")
 WITH_TRANSCRIPT = ("Stop", "SubagentStop", "SessionEnd", "PreCompact")
 MODES = {"read-only": "plan", "ask": "default", "auto": "auto", "full": "bypassPermissions"}
 
-Firing = tuple[ClaudeHook, Payload]
+HookCall = tuple[ClaudeHook, Payload]
 
 
-class ClaudeFirings:
+class ClaudeHookJobs:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._firings, self._background = Firings(session), Firings(session)
+        self._jobs, self._background = HookJobs(session), HookJobs(session)
 
     @property
     def agent_type(self) -> str:
@@ -68,10 +68,10 @@ class ClaudeFirings:
         hooks = (h for h in self._session.environment.config.claude_hooks if h.event == event)
         return [hook for hook in hooks if name is None or hook.matches(name)]
 
-    async def consult(self, occasion: object, firings: Sequence[Firing]) -> list[Answer]:
-        """Fires and waits. Hooks run together, and each takes its own firings in turn."""
-        by_hook: dict[int, list[Firing]] = {}
-        for number, (hook, fields) in enumerate(firings):
+    async def consult(self, occasion: object, calls: Sequence[HookCall]) -> list[Answer]:
+        """Fires and waits. Hooks run together, and each takes its own calls in turn."""
+        by_hook: dict[int, list[HookCall]] = {}
+        for number, (hook, fields) in enumerate(calls):
             if hook.background:
                 self._background.beside(
                     self._send(hook, (occasion, number), fields), lambda _: None
@@ -79,13 +79,13 @@ class ClaudeFirings:
             else:
                 by_hook.setdefault(id(hook), []).append((hook, fields))
 
-        async def in_turn(own: list[Firing]) -> list[Answer]:
+        async def in_turn(own: list[HookCall]) -> list[Answer]:
             return [await self._ask(hook, (occasion, n), of) for n, (hook, of) in enumerate(own)]
 
         if not by_hook:
             return []
         first = next(iter(by_hook.values()))[0][0]
-        key = self._firings.key(first, (occasion, 0))
+        key = self._jobs.key(first, (occasion, 0))
         # They may write, as a formatter does.
         async with recording(self._session, key, key):
             each = await asyncio.gather(*map(in_turn, by_hook.values()))
@@ -97,8 +97,8 @@ class ClaudeFirings:
     def notify(self, event: str, name: str, occasion: object, fields: Payload) -> None:
         """Fires beside the run. Nothing that the hooks say counts."""
         for hook in self.hooks(event, name):
-            firings = self._background if hook.background else self._firings
-            firings.beside(self._send(hook, occasion, fields), partial(self._warn_of, hook))
+            jobs = self._background if hook.background else self._jobs
+            jobs.beside(self._send(hook, occasion, fields), partial(self._warn_of, hook))
 
     async def tell(self, text: str) -> None:
         told, mark = TOLD.get(self._session.state) or [], digest(text.encode(errors="replace"), 8)
@@ -106,19 +106,19 @@ class ClaudeFirings:
             await self._session.commit(TOLD.event([*told, mark][-MAX_TOLD:], text))
 
     async def stop_awaited(self) -> None:
-        await self._firings.stop_awaited()
+        await self._jobs.stop_awaited()
 
     async def all_sent(self) -> None:
-        await self._firings.all_sent()
+        await self._jobs.all_sent()
         await self._background.all_sent()
 
     async def close(self) -> None:
         await self._background.close(waits=False)
-        await self._firings.close()
+        await self._jobs.close()
 
     async def _ask(self, hook: ClaudeHook, occasion: object, fields: Payload) -> Answer:
         sent = await self._send(hook, occasion, fields)
-        reply, output, errors = await self._firings.reply(sent), "", ""
+        reply, output, errors = await self._jobs.reply(sent), "", ""
         if isinstance(sent, Job):
             output, errors = sent.tail(MAX_OUTPUT_BYTES).text, delivery.errors_of(sent)
         if hook.url and reply.outcome != "ok":
@@ -135,7 +135,7 @@ class ClaudeFirings:
     async def _with_cause(self, hook: ClaudeHook, answer: Answer, errors: str) -> Answer:
         """Adds that the hook which failed was confined. A guard that this cut short asks."""
         session = self._session
-        if not await self._firings.confines(hook, is_projects=True):
+        if not await self._jobs.confines(hook, is_projects=True):
             return answer
         said = f"{answer.message}. {IN_SANDBOX}"
         if hook.event == "PreToolUse" and await confinement.refusal(
@@ -165,7 +165,7 @@ class ClaudeFirings:
                 path = str(delivery.attachment_path(job)) if transcript else os.devnull
                 # The model cannot have changed the user's checkout from a worktree.
                 is_projects = not hook.is_users and project_root(cwd) == project_root(session.cwd)
-                is_confined = await self._firings.confines(hook, is_projects=is_projects)
+                is_confined = await self._jobs.confines(hook, is_projects=is_projects)
                 if is_confined and transcript:
                     path, transcript = self._share(f"{job.key}.jsonl", transcript), ""
                 names = ["transcript_path", *["agent_transcript_path"] * bool(session.row.parent)]
@@ -179,10 +179,10 @@ class ClaudeFirings:
                     variables=variables,
                     errors_apart=True,
                     attachment=transcript,
-                    enclose=self._firings.enclose if is_confined else None,
+                    enclose=self._jobs.enclose if is_confined else None,
                 )
 
-        return await self._firings.start(self._firings.key(hook, occasion), send)
+        return await self._jobs.start(self._jobs.key(hook, occasion), send)
 
     def _share(self, name: str, text: str) -> str:
         """Stores a file that a confined hook can read. Returns its path there."""

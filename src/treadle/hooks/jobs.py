@@ -1,7 +1,7 @@
-"""What every kind of hook shares: the jobs that a session's firings are.
+"""Runs a session's hooks as jobs, for every kind of hook.
 
-Each firing is a job whose key follows from the log alone. A runner that comes to the same point
-again therefore finds the job that was started before, and fires nothing twice.
+Each call of a hook is a job whose key follows from the log alone. A runner that comes to the same
+point again therefore finds the job that was started before, and fires nothing twice.
 """
 
 import asyncio
@@ -23,11 +23,11 @@ from treadle.util.files import digest
 IN_SANDBOX = "A project's hooks run in the sandbox, and those of your own config do not."
 
 Payload = dict[str, Any]
-# A firing's job, or the failure to start it.
+# A hook's job, or the failure to start it.
 Sent = Job | HookReply
 
 
-class Firings:
+class HookJobs:
     def __init__(self, session: Session) -> None:
         self._session = session
         # The jobs that the run waits for, which a stop ends.
@@ -57,7 +57,7 @@ class Firings:
         return job
 
     async def reply(self, sent: Sent) -> HookReply:
-        """Waits for a firing that holds the run up."""
+        """Waits for a hook that holds the run up."""
         if isinstance(sent, HookReply):
             return sent
         self._awaited[sent.key] = sent
