@@ -1,8 +1,5 @@
 """Makes and removes the worktree that a reviewer works in. It holds nothing worth keeping."""
 
-import asyncio
-import fcntl
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,6 +7,7 @@ from pathlib import Path
 from treadle.core.errors import UsageError
 from treadle.util.files import remove_trees
 from treadle.workspace.git import Git
+from treadle.workspace.locks import locked_folder
 from treadle.workspace.worktrees.lifecycle import create_worktree
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -35,11 +33,7 @@ def remove_copy(worktree: Worktree) -> None:
 
 @asynccontextmanager
 async def removal_lock(worktree: Worktree) -> AsyncIterator[None]:
-    """Is held to remove a copy without the session's lease. The next runner waits for it."""
+    """Keeps the next runner waiting while a copy is removed without the session's lease."""
     worktree.folder.parent.mkdir(mode=0o700, exist_ok=True)
-    descriptor = os.open(worktree.folder.parent, os.O_RDONLY)
-    try:
-        await asyncio.to_thread(fcntl.flock, descriptor, fcntl.LOCK_EX)
+    async with locked_folder(worktree.folder.parent):
         yield
-    finally:
-        os.close(descriptor)
