@@ -3,6 +3,7 @@ import time
 import pytest
 
 from tests.workspace.support import commit
+from treadle.workspace import remote_clones
 from treadle.workspace.git import Blob, Git, GitError
 
 
@@ -39,3 +40,15 @@ def test_many_pairs_are_compared_as_each_is_alone_and_a_lost_one_is_left_out(pro
     assert found == {pair: git.tree_changes(*pair) for pair in pairs}
     assert sorted(found[first, second]) == ["a", "b/c", "x:\ny"]
     assert git.many_tree_changes([]) == {}
+
+
+def test_a_remote_is_reached_with_the_users_own_ssh_command(project, tmp_path, monkeypatch):
+    commit(project, {"a": "1"})
+    # It runs here what ssh would run on the host. Plain ssh is not to be started at all.
+    (tmp_path / "ssh").write_text("#!/bin/sh\nexit 255\n")
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
+    monkeypatch.setenv("GIT_SSH_COMMAND", """sh -c 'eval "$2"' ssh""")
+    listed = remote_clones.list_refs(f"localhost:{project}", "HEAD")
+    assert listed == {"HEAD": Git(project).commit_id("HEAD")}

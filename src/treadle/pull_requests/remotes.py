@@ -6,16 +6,14 @@ from typing import NamedTuple
 from treadle.core.errors import UsageError
 from treadle.pull_requests import Destination
 from treadle.pull_requests.forge import ForgeRepository, repository_at, repository_in
-from treadle.workspace.git import Git
+from treadle.workspace.git import REMOTE_ACCESS, Git
 
-# These tell git how to reach a remote and sign in.
-REACHING = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
 REMOTE_SECONDS = 1800
 
 
 def reaching(git: Git, env: Mapping[str, str]) -> Git:
     """Returns a `Git` that signs in to remotes as a shell with these variables would."""
-    own = {k: v for k, v in env.items() if k.startswith(REACHING) or not k.startswith("GIT_")}
+    own = {k: v for k, v in env.items() if k.startswith(REMOTE_ACCESS) or not k.startswith("GIT_")}
     # A run can write refs, and a replacement would show a commit that is not the remote's.
     git = git.with_env(**own | {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"})
     return git.with_config({"core.quotePath": "false"})

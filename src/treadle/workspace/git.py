@@ -28,8 +28,13 @@ QUIET = {
     "maintenance.auto": "false",
     "submodule.recurse": "false",
 }
+# These tell git how to reach a remote and sign in.
+REMOTE_ACCESS = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
 # These say who the user is. Git's other variables could point it at another repository.
-PASSED_ON = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+PASSED_ON = (
+    *("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM"),
+    *REMOTE_ACCESS,
+)
 # With these, git reads no config but the repository's.
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 # The mode of a submodule's entry in a tree.

@@ -16,7 +16,7 @@ from treadle.util.files import digest, write_whole
 from treadle.work.fleet import FOLDER
 from treadle.workspace.git import Git, GitError, checkout_of
 from treadle.workspace.locks import locked
-from treadle.workspace.remote_clones import NETWORK_SECONDS
+from treadle.workspace.remote_clones import NETWORK_SECONDS, init
 
 _ADDRESS = re.compile(r"(?:\w+://)?(?:[^@/]*@)?([^:/]*)(?::\d+/|[:/])/*(.*?)(?:\.git)?/*")
 
@@ -29,22 +29,17 @@ class Repository(NamedTuple):
 
     def fetch(self, *wanted: str) -> None:
         flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--refmap=")
-        self._reaching.run("fetch", *flags, "--", self.remote, *wanted, seconds=NETWORK_SECONDS)
+        Git(self.top).run("fetch", *flags, "--", self.remote, *wanted, seconds=NETWORK_SECONDS)
 
     def tip(self, branch: str, seconds: float = NETWORK_SECONDS) -> str | None:
         """Asks the remote where a branch is."""
         ref = f"refs/heads/{branch}"
-        listed = self._reaching.run("ls-remote", "--", self.remote, ref, seconds=seconds).stdout
+        listed = Git(self.top).run("ls-remote", "--", self.remote, ref, seconds=seconds).stdout
         pairs = map(str.split, listed.decode(errors="replace").splitlines())
         return next((id for id, name in pairs if name == ref), None)
 
     def push(self, refspec: str) -> None:
-        self._reaching.run("push", "--quiet", "--", self.remote, refspec, seconds=NETWORK_SECONDS)
-
-    @property
-    def _reaching(self) -> Git:
-        signing_in = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
-        return Git(self.top, {k: v for k, v in os.environ.items() if k.startswith(signing_in)})
+        Git(self.top).run("push", "--quiet", "--", self.remote, refspec, seconds=NETWORK_SECONDS)
 
 
 class ChosenDirectory:
@@ -83,7 +78,7 @@ def find_repository(home: Path, row: SessionRow, chosen: Path | None) -> Reposit
     own = folder / "objects.git"
     with locked(folder / "lock"):
         if not (own / "objects").exists():
-            Git(folder).run("init", "--quiet", "--bare", "--template=", own.name)
+            init(Git(folder), workspace.start, "--bare", own.name)
     return Repository(own, False, workspace.remote)
 
 
