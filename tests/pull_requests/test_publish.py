@@ -46,6 +46,15 @@ async def test_verified_work_gets_one_commit_and_one_pull_request(github, work, 
     assert all(request.startswith("GET") for request in github.requests)
 
 
+async def test_a_message_with_only_a_subject_is_described_by_its_answer(github, work):
+    await work(answer="It was one short, @bob.\n\n```commit\nCorrect the answer\n```")
+    session = await work("true", answer="Yes, I am sure.\n\n```commit\nNothing\n```")
+    await session.pull_request()
+    (pull,) = github.pulls
+    assert pull["title"] == "Correct the answer"
+    assert pull["body"].startswith("It was one short, @&#8203;bob.\n\n<!--")
+
+
 async def test_an_attempt_that_is_chosen_instead_updates_the_pull_request(
     github, run, model, runner
 ):

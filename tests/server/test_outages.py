@@ -99,6 +99,9 @@ async def test_a_wait_survives_a_restart_and_tells_the_inbox_once(
     await daemon.start()
     row = await waits(daemon)
     assert row["obstacle"].startswith("waiting for the provider") and "503" in row["obstacle"]
+    for page in ("/sessions", "/sessions/s"):
+        async with daemon.http.get(page) as reply:
+            assert ">awaiting provider<" in await reply.text() and row["status"] == "queued"
     assert daemon.runtime.slots.free == daemon.runtime.slots.capacity
     await passes(clock, 590)
     assert await daemon.get("/api/inbox") == []

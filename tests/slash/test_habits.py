@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from treadle.core.errors import UsageError
 from treadle.slash.tasks import edited
+from treadle.store import log
 from treadle.testing import bash, call, say
 from treadle.tools.todo import TodoItem
+from treadle.tui.conversation import Conversation
 
 
 async def test_clear_starts_a_new_session_and_exit_leaves(user, model):
@@ -154,3 +156,39 @@ async def test_a_diff_labels_a_notebooks_images_and_loses_no_byte(user, model, e
     diff = (await user.type("/diff")).diff
     assert "+[400 characters of data, " in diff and diff.count(data) == 1
     assert f"+{town}\n" in diff
+
+
+async def test_a_command_is_shown_as_it_was_typed_but_for_its_secrets(user, model, home, gate):
+    (home / "prompts").mkdir(exist_ok=True)
+    (home / "prompts/fix.md").write_text("Mend $ARGUMENTS with care.")
+    model.script(bash(gate.command), say("ok"), say("ok"))
+    await user.type("/init briefly")
+    await user.until(gate.reached)
+    await user.type("/fix the steer")
+    gate.open()
+    assert (await user.settled()).title == "/init briefly"
+    await user.chat("/fix sk-a-key-of-the-test")
+    records = await user.context.runtime.db.read(log.read, user.context.session)
+    *said, last = [
+        it.text for it in Conversation.of(records[0].session, records).blocks if it.kind == "user"
+    ]
+    assert said == ["/init briefly", "/fix the steer"]
+    assert last.startswith("/fix ") and "sk-a-key" not in repr(records)
+    assert "Mend the steer with care." in model.requests[-1].text
+    assert "/fix" not in model.requests[-1].text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "typed", "is_tried"),
+    [("", "hello", False), ("preflight = true", "hello", True), ("", "/goal !touch ran", True)],
+)
+async def test_a_message_does_not_wait_for_the_configs_check(
+    user, model, project, configure, config, typed, is_tried
+):
+    configure(f'until = "touch ran"\n{config}')
+    user.context.options["mode"] = "auto"
+    had_run = []
+    model.respond(lambda request: had_run.append((project / "ran").exists()) or say("ok"))
+    assert (await user.chat(typed)).status == "completed"
+    assert had_run == [is_tried] and (project / "ran").exists()

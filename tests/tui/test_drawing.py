@@ -202,3 +202,11 @@ def test_an_undo_leaves_what_stands_to_be_read_again():
     )
     assert [block.text for block in shown.blocks] == ["undid 1 run (no longer shown)"]
     assert shown.after == 1
+
+
+def test_a_plans_row_shows_no_markup():
+    row = Block(
+        "call", tool="submit_plan", summary="## Steps\n\nAdd `slug` **first**", progress="done"
+    )
+    assert drawn(row, opened=False) == "● submit_plan Steps Add slug first"
+    assert "Add slug first" in drawn(row) and not {"*", "`"} & set(drawn(row))

@@ -53,7 +53,7 @@ async def test_a_pass_belongs_to_one_tree(run, model, session, project, marks):
 
     await session.undo()
     assert (await session.work()).state == "verified"
-    assert await marks() == {"s": "undone"}
+    assert await marks() == {"s": "partly undone"}
     (await worktree_of(session) / "b").write_text("edited by hand\n")
     assert (await session.work()).state == "unchecked"
     assert "+edited by hand" in (await session.diff()).patch

@@ -50,7 +50,8 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
 
     def described(depth: int, row: queries.SessionRow) -> dict[str, object]:
         fields: dict[str, object] = msgspec.to_builtins(describe_session(row))
-        fields["work"] = marks.get(row.id)
+        # Scripts have one word for an undo, however much it took back.
+        fields["work"] = marks[row.id].replace("partly ", "") if row.id in marks else None
         if tree:
             fields |= {"origin": row.origin, "depth": depth}
         if hit := hits.get(row.id):
@@ -65,7 +66,7 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
         [
             [
                 f"{'│ ' * (depth - 1)}└ {row.id}" if depth else row.id,
-                "paused" if row.id in paused else row.status,
+                "paused" if row.id in paused else row.shown_status,
                 marks.get(row.id, ""),
                 _ago(row.updated),
                 row.settings.project.rpartition("/")[2],

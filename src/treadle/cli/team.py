@@ -40,7 +40,14 @@ from treadle.teams.task import DEFAULT_WORKERS
 
 REDRAW_SECONDS = 0.5
 MARKS = {"pending": "○", "done": "✓", "skipped": "-", "failed": "✗", "stuck": "!", "asking": "?"}
-COLOURS = {"done": "green", "failed": "red", "stuck": "red", "asking": "yellow", "halted": "yellow"}
+COLOURS = {
+    "done": "green",
+    "failed": "red",
+    "stuck": "red",
+    "asking": "yellow",
+    "halted": "yellow",
+    "awaiting provider": "yellow",
+}
 
 
 def _by_seat(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> Any:

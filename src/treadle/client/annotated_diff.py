@@ -21,7 +21,7 @@ from treadle.work.diffs.comments import Reviewed
 from treadle.work.diffs.generated import generated_files
 from treadle.work.diffs.hunks import FileDiff, read_diff
 from treadle.work.history import read_history
-from treadle.work.merging.evidence import read_evidence
+from treadle.work.merging.evidence import read_cut_off, read_evidence
 from treadle.work.state import Work, describe_work
 from treadle.work.trees import Comparison, compare, find_branch
 from treadle.workspace.git import Git, GitError, open_checkout
@@ -137,6 +137,8 @@ class Standing(NamedTuple):
     results_apply: bool
     # The checkout that a merge would go into. None if it is the fleet's work, and no clone is here.
     checkout: str | None
+    # What `read_cut_off` says.
+    cut_off: str
 
 
 async def standing_of(runtime: Runtime, work: Work) -> Standing:
@@ -148,7 +150,8 @@ async def standing_of(runtime: Runtime, work: Work) -> Standing:
         from treadle.work.fleet.repositories import users_clone
 
         checkout = await users_clone(runtime, row)
-    return Standing(refusal, bool(found.history.verdict_on(work.tree)), checkout)
+    cut_off = await runtime.db.read(read_cut_off, row)
+    return Standing(refusal, bool(found.history.verdict_on(work.tree)), checkout, cut_off)
 
 
 async def object_store(runtime: Runtime, session: str) -> Git:

@@ -56,6 +56,12 @@ class Message(Event, frozen=True, tag="message"):
     source: Literal["user", "runtime"] = "user"
     # A message that only informs waits in the history until something else needs a reply.
     needs_reply: bool = True
+    # The `/name …` that the user typed, if `text` is what that stands for.
+    typed: str | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def shown(self) -> str:
+        return self.typed or self.text
 
 
 class Reply(Event, frozen=True, tag="reply"):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from treadle.core.content import Image, Value
 from treadle.core.events import Event, Message, Noted
@@ -25,6 +25,8 @@ class Say(Posted, frozen=True, tag="say"):
     needs_reply: bool = True
     # What the text tells of. They enter the log in the same commit.
     notes: tuple[Noted, ...] = ()
+    # As a message's.
+    typed: str | UnsetType = UNSET
 
     @property
     def urgent(self) -> bool:
@@ -32,7 +34,7 @@ class Say(Posted, frozen=True, tag="say"):
         return self.needs_reply and not self.after
 
     def message(self) -> Message:
-        return Message(self.text, self.images, self.source, self.needs_reply)
+        return Message(self.text, self.images, self.source, self.needs_reply, self.typed)
 
     def events(self) -> tuple[Event, ...]:
         return (*self.notes, self.message())

@@ -13,7 +13,6 @@ from treadle.inbox.runs import Milestone, RunRecord, RunRecords
 from treadle.loops import tables
 from treadle.loops.queries import FiringSummary, summarize
 from treadle.loops.schedule import iso
-from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime
 from treadle.store import findings, questions, sessions
 from treadle.store.database import Tx
@@ -196,7 +195,7 @@ def _earlier_runs(fires: list[FiringSummary]) -> set[str | None]:
 
 
 def _why_held_up(tx: Tx, row: SessionRow) -> tuple[str, str] | None:
-    if row.held and (row.obstacle or "").startswith(WAITING):
+    if row.held and (row.obstacle or "").startswith(sessions.OUTAGE_OBSTACLE):
         return "delayed", one_line(row.obstacle or "", MAX_TEXT_CHARS)
     if row.status in ("waiting", "limit") and (asked := questions.open_under(tx, row.id)):
         return "parked", one_line(asked[0].question.text, MAX_TEXT_CHARS)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import Settled, UsageError
+from treadle.core.events import RunEnded
 from treadle.core.text import counted, one_line, path_text
 from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
 from treadle.pull_requests.commits import find_ancestry, next_commit, renew_start
@@ -24,11 +25,13 @@ from treadle.pull_requests.remotes import Remote, choose_destination, reaching
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
+from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
 from treadle.work.attempts import refuse_attempt
 from treadle.work.fleet import FetchedWork, require_clone
-from treadle.work.history import read_history
+from treadle.work.history import in_effect, read_history
 from treadle.work.leaks import leaking_files
 from treadle.work.merging.proof import Prover, proving
 from treadle.work.merging.refusals import Unproven, holding_credentials, ways_on
@@ -38,6 +41,7 @@ from treadle.work.trees import branch_of, find_branch
 from treadle.workspace.git import GitError, open_checkout
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths
+from treadle.worktrees.message import from_block, without_block
 
 MAX_NAMED = 5
 # Workers push a session's own branch whether its run has passed or not.
@@ -89,7 +93,7 @@ async def publish(
         raise UsageError(f"{request.base[:80]!r} cannot name a branch")
     wanted = MergeRequest(squash=True, force=request.force, expect=request.expect)
     try:
-        async with proving(runtime, row.id, wanted, to) as prover:
+        async with proving(runtime, row.id, wanted, to, "pull request") as prover:
             row = await runtime.db.read(sessions.find, row.id)
             return await _Publisher(runtime, row, prover, environment, request, to).publish()
     except Unproven as error:
@@ -372,6 +376,8 @@ class _Publisher:
             first = publication.pushes[0].commit
             message = git.text("log", "-1", "--no-show-signature", "--format=%B", first)
             subject, _, summary = self._redact(message).partition("\n")
+            if not summary.strip():
+                summary = self._redact(await db.read(_answer_for, self._row.id, subject))
             body = with_receipt(harmless(summary), receipt)
             assert body
             about = (publication.head, publication.destination.base, title_of(subject), body)
@@ -393,6 +399,18 @@ class _Publisher:
         last, base = publication.last, publication.destination.base
         about = (publication.url, publication.number, publication.branch, base)
         return Published(status, *about, last.commit if last else "", self._notices)
+
+
+def _answer_for(tx: Tx, session: str, subject: str) -> str:
+    """Returns what the model said beside the message with that subject, or else at its last ending.
+
+    An answer with no such message is what the commit's own was made from, so it adds nothing.
+    """
+    records = in_effect(select_events(tx, session, ("run_ended", "rewound"), ()))
+    endings = (record.event for record in records if isinstance(record.event, RunEnded))
+    answers = [it.text for it in endings if it.status == "completed" and from_block(it.text)]
+    own = [answer for answer in answers if from_block(answer) == subject] or answers[-1:]
+    return without_block(own[0]) if own else ""
 
 
 def _number_in(url: str) -> int:

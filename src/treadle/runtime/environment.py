@@ -97,7 +97,7 @@ class RunEnvironment(Struct, frozen=True, dict=True):
         if isinstance(item, ev.Reply):
             return item
         changes: dict[str, Any] = {}
-        for name in ("text", "diff", "answer"):
+        for name in ("text", "diff", "answer", "typed"):
             if (text := getattr(item, name, "")) and (cleaned := self.clean_text(text)) != text:
                 changes[name] = cleaned
         if isinstance(action := getattr(item, "action", None), Action):

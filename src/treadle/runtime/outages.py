@@ -30,6 +30,7 @@ from treadle.settings.options import provider_of
 from treadle.store import alerts, sessions
 from treadle.store.database import Tx
 from treadle.store.events import select_events
+from treadle.store.sessions import OUTAGE_OBSTACLE
 from treadle.util.backoff import jittered
 
 T = TypeVar("T")
@@ -45,7 +46,6 @@ SHORTEST_DELAY_SECONDS = 1
 LONGEST_DELAY_SECONDS = 5 * 60
 # No attempt stalls for longer. Beyond that, the machine was asleep or its clock has jumped.
 LONGEST_ATTEMPT_SECONDS = 30 * 60
-WAITING = "waiting for the provider"
 # In the words of curl and git, of the C library, and of `gh`.
 _OFFLINE = (
     "could not resolve host|temporary failure in name resolution|network is (unreachable|down)"
@@ -161,7 +161,7 @@ def _has_answered(tx: Tx, ids: set[str], address: tuple[str, str | None]) -> boo
 
 async def record(session: Session, wait: OutageWait, *events: ev.Event) -> None:
     """Commits the wait together with `events`. A listing has the reason from the sessions' rows."""
-    said = f"{WAITING}: {wait.reason}"
+    said = f"{OUTAGE_OBSTACLE}: {wait.reason}"
     before = WAIT.get(session.state)
     text = said if wait.delay and not (before and before.delay) else ""
 
@@ -283,7 +283,8 @@ async def _rest(session: Session, has_news: Callable[[], bool]) -> bool:
         until_alert = ALERT_SECONDS - wait.waited - passed
         if alert_due and until_alert <= 0:
             alert_due = False
-            text = f"The run is {WAITING}, and goes on by itself when that is back: {wait.reason}"
+            text = f"The run is {OUTAGE_OBSTACLE}, and goes on by itself when that is back"
+            text += f": {wait.reason}"
             await session.runtime.db.write(alerts.file, session.row.root, "outage", text)
         elif (left := wait.delay - passed) > 0:
             await clock.wait(session.changed, min(left, until_alert) if alert_due else left)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import UNSET
+
 from treadle.core.content import Image
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Message
@@ -51,7 +53,7 @@ def expand(
     grant lets `read` have it unasked.
     """
     policy = Policy(grant.mode, grant.rules, cwd, home)
-    prompt = _invoked(prompt, policy)
+    typed, prompt = prompt, _invoked(prompt, policy)
     parts, images = [prompt], []
     for number, (path, name) in enumerate(_mentioned(prompt, cwd).items()):
         if number == MAX_ATTACHED:
@@ -73,7 +75,7 @@ def expand(
                 parts.append(f'<file path="{name}">\n{shown}\n</file>')
         except (UsageError, BadImage) as error:
             parts.append(f"[{name} is not attached: {error.message}.]")
-    return Message("\n\n".join(parts), tuple(images))
+    return Message("\n\n".join(parts), tuple(images), typed=UNSET if typed == prompt else typed)
 
 
 def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:

@@ -61,7 +61,8 @@ async def draft(
         typed, mark, piped = prompt.partition(PIPED)
         encoding, mask = opt.ENCODING.get(settings), environment.clean_text
         prompt = expand(typed, runtime.home, directory, settings.grant, encoding, mask)
-        prompt = replace(prompt, text=prompt.text + mark + piped)
+        if mark:
+            prompt = ev.Message(prompt.text + mark + piped, prompt.images)
         check_text(prompt.text, "prompt once it is expanded")
         if denied := denied_by(typed, runtime.home, directory):
             settings = settings.narrow(Ceiling(run_deny=denied))

@@ -7,13 +7,17 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.client.session import send_or_raise
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
+from treadle.goals import PREFLIGHT, has_preflight
+from treadle.runtime.lifecycle import Draft
 from treadle.sessions import resume, start, steer
 from treadle.sessions.prompts import ImageSource, denied_by, expand, images_from, prompt_named
 from treadle.settings.documents import RESERVED
-from treadle.settings.options import ENCODING, Options
+from treadle.settings.options import ENCODING, PROTECT, Options
 from treadle.settings.skills import Skill, list_skills
 from treadle.settings.templates import Template, list_templates
 from treadle.slash.context import CommandContext, SlashResult
@@ -90,8 +94,12 @@ async def say(
     after: bool = False,
     key: str | None = None,
     once: Options | None = None,
+    typed: str | None = None,
 ) -> SlashResult:
-    """Steers the unfinished run, or else starts one, with the further options `once`."""
+    """Steers the unfinished run, or else starts one, with the further options `once`.
+
+    `typed` is the command for which `text` stands.
+    """
     row = await context.stored()
     if row and not row.finished:
         workspace = Path(row.settings.cwd)
@@ -105,7 +113,12 @@ async def say(
             context.runtime.environment(workspace).clean_text,
         )
         message = expand(text, context.home, workspace, row.settings.grant, encoding, mask)
-        said = Say(message.text, message.images + images_from(images, workspace), after)
+        said = Say(
+            message.text,
+            message.images + images_from(images, workspace),
+            after,
+            typed=typed or message.typed,
+        )
         return await _steer(context, row.id, said, key)
     runtime = context.runtime
     if row and key and await steer.is_key_used(runtime, row.id, key):
@@ -114,6 +127,12 @@ async def say(
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     cwd, options = None if row else context.cwd, context.next_options(row) | (once or Options())
     run = await start.draft(runtime, text, context.session, cwd, options, context.caller, images)
+    if typed:
+        run = run._replace(
+            message=run.environment.clean(replace(run.message, typed=typed)), title=typed
+        )
+    if _skips_preflight(run):
+        run = run._replace(settings=PREFLIGHT.set(run.settings, False))
     if row and key:
         driver = await start.begin(runtime, run, partial(steer.use_key, session=row.id, key=key))
     else:
@@ -121,6 +140,18 @@ async def say(
     context.forget_plan()
     context.go_to(driver.session.row)
     return SlashResult()
+
+
+def _skips_preflight(run: Draft) -> bool:
+    """Whether a message goes to the model at once, and not after a trial of the config's checks.
+
+    With protected files a trial is still needed, to learn what the checks write.
+    """
+    asked = run.given.keys() & {"until", "goal", "preflight"}
+    is_wanted = (
+        asked or run.environment.config.options.get("preflight") or PROTECT.get(run.settings)
+    )
+    return has_preflight(run.settings) and not is_wanted
 
 
 async def _steer(context: CommandContext, session: str, said: Say, key: str | None) -> SlashResult:

@@ -45,7 +45,7 @@ async def goal(context: CommandContext, arguments: str) -> SlashResult:
 async def init(context: CommandContext, arguments: str) -> SlashResult:
     file = instructions_file(await context.workspace())
     prompt = Path(__file__).with_name("init.md").read_text().replace("{file}", str(file))
-    return await say(context, f"{prompt}\n{arguments}".strip())
+    return await say(context, f"{prompt}\n{arguments}".strip(), typed=f"/init {arguments}".strip())
 
 
 async def compact(context: CommandContext, arguments: str) -> SlashResult:

@@ -40,7 +40,7 @@ async def delete(context: CommandContext, arguments: str) -> SlashResult:
 async def tree(context: CommandContext, arguments: str) -> SlashResult:
     here = await context.row()
     lines = [
-        f"{'*' if row.id == here.id else ' '} {'  ' * depth}{row.id}  {row.status}  "
+        f"{'*' if row.id == here.id else ' '} {'  ' * depth}{row.id}  {row.shown_status}  "
         + one_line(row.title, 50)
         for depth, row in await queries.family(context.runtime, here.root)
     ]

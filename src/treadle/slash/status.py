@@ -31,7 +31,7 @@ async def status(context: CommandContext, arguments: str) -> SlashResult:
     if row:
         now = await queries.status(context.runtime, row.id)
         facts = {
-            "Session": f"{row.id}, {row.status}",
+            "Session": f"{row.id}, {row.shown_status}",
             "Title": row.title,
             "Cost": dollars(now.spent.cost_usd).removeprefix("cost "),
             "Jobs": now.jobs and f"{len(now.jobs)} running",

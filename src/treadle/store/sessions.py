@@ -36,6 +36,14 @@ WORKSPACE_OPTION = "workspace"
 DAEMON, FLEET = 1, 2
 TITLE_LENGTH = 80
 ENDINGS = ("completed", "failed", "stopped")
+# How the obstacle of a run in an outage begins, and what people then read in place of its status.
+OUTAGE_OBSTACLE, AWAITING_PROVIDER = "waiting for the provider", "awaiting provider"
+
+
+def shown_status(status: Status, obstacle: str | None) -> str:
+    """Words a status for people. To them, a run that waits out an outage is not `queued`."""
+    waits = status in ("running", "queued") and (obstacle or "").startswith(OUTAGE_OBSTACLE)
+    return AWAITING_PROVIDER if waits else status
 
 
 class SessionRow(Value, frozen=True):
@@ -67,6 +75,10 @@ class SessionRow(Value, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status in ENDINGS
+
+    @property
+    def shown_status(self) -> str:
+        return shown_status(self.status, self.obstacle)
 
     @property
     def depth(self) -> int:

@@ -28,7 +28,7 @@ from treadle.settings.options import PLAN, SCHEMA, Options
 from treadle.settings.validation import suggestion
 from treadle.store import mailbox, questions, sessions, spend
 from treadle.store.database import Tx
-from treadle.store.sessions import SessionRow
+from treadle.store.sessions import AWAITING_PROVIDER, SessionRow, shown_status
 from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, events, members, tables
 from treadle.teams.plans import PlanStep
 from treadle.teams.task import ACTIVE, PlanStepProgress, Task, load
@@ -60,6 +60,8 @@ class PlanStepInfo(PlanStep, frozen=True, kw_only=True):
     cost_usd: float | None
     # It was under way when the task failed, was paused or was held up, and goes on with the task.
     halted: bool
+    # It goes on by itself when its provider is back.
+    awaits_provider: bool
     # What the user can decide on it, and the decision that the task has yet to take.
     actions: list[str]
     decided: str | None
@@ -71,6 +73,8 @@ class PlanStepInfo(PlanStep, frozen=True, kw_only=True):
 
     @property
     def shown_state(self) -> str:
+        if self.awaits_provider:
+            return AWAITING_PROVIDER
         return "halted" if self.halted else self.state
 
 
@@ -94,7 +98,7 @@ class TeamInfo(SessionInfo, frozen=True):
 
     @property
     def shown_status(self) -> str:
-        return "paused" if self.paused else self.status
+        return "paused" if self.paused else shown_status(self.status, self.obstacle)
 
 
 async def start(
@@ -272,6 +276,9 @@ def step_info(
     usages = [seat.usage for seat in taken if seat.usage.input_tokens]
     costs = [usage.cost_usd for usage in usages]
     goes_on = row.status == "running" or (row.status == "waiting" and not row.obstacle)
+    is_under_way = each.stage in ACTIVE and not each.question
+    # While the task still runs, other steps' providers may be answering.
+    at_work = [seats[name] for name in names if name in seats] if goes_on else [row]
     decided = decisions_in_mail(tx, row.id).get(id) if each.actions else None
     return PlanStepInfo(
         **asdict(each.step),
@@ -284,7 +291,9 @@ def step_info(
         seats=taken,
         tokens=sum(usage.input_tokens + usage.output_tokens for usage in usages),
         cost_usd=sum(filter(None, costs), 0.0) if costs and None not in costs else None,
-        halted=each.stage in ACTIVE and not (goes_on or each.question),
+        halted=is_under_way and not goes_on,
+        awaits_provider=is_under_way
+        and any(it.shown_status == AWAITING_PROVIDER for it in at_work),
         actions=[] if decided else each.actions,
         decided=decided,
         version=each.version,

@@ -29,6 +29,8 @@ _SIGNS: dict[str, DiffKind] = {"+": "added", "-": "removed"}
 class UserText(Value, frozen=True):
     text: str
     images: tuple[Image, ...] = ()
+    # The command that the text stands for, which a conversation shows in its place.
+    typed: str = ""
 
 
 class RuntimeText(Value, frozen=True):

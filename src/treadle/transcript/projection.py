@@ -84,9 +84,9 @@ class Projection:
                     self._sessions[session_of(event)].under = session, event.call
             case ev.RunStarted(continues=False):
                 memory.prompts[seq] = ""
-            case ev.Message(text, source="user") if memory.prompts:
+            case ev.Message(source="user") if memory.prompts:
                 run = next(reversed(memory.prompts))
-                memory.prompts[run] = memory.prompts[run] or one_line(text, MAX_PROMPT_CHARS)
+                memory.prompts[run] = memory.prompts[run] or one_line(event.shown, MAX_PROMPT_CHARS)
             case ev.Noted(topic, {"checks": [_, *_]}) if topic == PREFLIGHT_TOPIC:
                 memory.repeated_at = seq + 1
             case ev.Message(text, source="runtime") if text.startswith(EDITED):
@@ -118,7 +118,7 @@ def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
     """Yields what is said, called and asked."""
     match event:
         case ev.Message(text, images, source="user"):
-            yield entries.UserText(text, images)
+            yield entries.UserText(text, images, event.typed or "")
         case ev.Message(text, images):
             # It may quote what a job or a check printed.
             yield entries.RuntimeText(last_states(text), images)

@@ -140,7 +140,8 @@ class Conversation:
             return
         match entry:
             case entries.UserText():
-                self._add_turn(Block("user", entries.naming_images(entry)), seq)
+                said = entries.UserText(entry.typed or entry.text, entry.images)
+                self._add_turn(Block("user", entries.naming_images(said)), seq)
             case entries.RuntimeText():
                 self._add_turn(Block("aside", entries.naming_images(entry)), seq)
             case entries.ModelText(text, model=model):

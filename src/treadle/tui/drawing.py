@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from treadle.core.text import one_line, plain, visible
+from treadle.runtime.plan_mode import SUBMIT_PLAN
 from treadle.transcript.course import elapsed
 from treadle.transcript.diffs import DiffLine, numbered
 from treadle.transcript.entries import QUIET_TOOLS, more_lines
@@ -119,17 +120,21 @@ def _one_row(block: Block, label: str, style: str, width: int, opened: bool) -> 
 
 def _call(block: Block, width: int, opened: bool) -> list[Line]:
     changes, (mark, style) = _changes(block), MARKS[block.progress]
+    summary, plan = block.summary, []
+    if block.tool == SUBMIT_PLAN.name:
+        from treadle.tui import markdown
+
+        plan = markdown.Document(width - 2).lines(visible(summary), False) if opened else []
+        summary = "" if opened else markdown.words_of(plain(summary[:FOLDED_LINE_CHARS]))
     title = _title(
-        block,
-        changes,
-        visible(block.summary) if opened else one_line(block.summary, FOLDED_LINE_CHARS),
+        block, changes, visible(summary) if opened else one_line(summary, FOLDED_LINE_CHARS)
     )
     took = f" · {elapsed(block.seconds)}" if block.seconds >= LEAST_TIMED_SECONDS else ""
     if took and not opened:
         title.truncate(max(1, width - 2 - len(took)), overflow="ellipsis")
     title.append(took, "dim")
     lines = wrapped(title, "", width - 2) if opened else [clipped(title, width - 2)]
-    lines = hanging(lines, f"{mark} ", style)
+    lines = hanging(lines, f"{mark} ", style) + [line.after("  ") for line in plan]
     for answer in block.answers:
         lines += wrapped(plain(answer), "dim", width, "  · ")
     if changes:

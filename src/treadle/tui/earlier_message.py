@@ -33,7 +33,7 @@ class MessagePicker(Picker):
 
 def as_typed(message: Message) -> str:
     """Gives a message without the files that its `@` words brought, which sending brings again."""
-    text = message.text
+    text = message.shown
     for found in _ATTACHED.finditer(text):
         name, typed = found[1] or found[2], text[: found.start()]
         if any(f"@{each}" in typed for each in (name, f'"{name}"', name.replace(" ", "\\ "))):

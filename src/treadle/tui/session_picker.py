@@ -84,7 +84,7 @@ def _label(row: queries.SessionRow, cwd: Path) -> Text:
     where = "" if row.settings.project == str(cwd) else f"  {one_line(row.settings.project)}"
     age = duration(time.time() - row.updated)
     return Text.assemble(
-        badge(row.status),
+        badge(row.status, "no provider" * (row.shown_status != row.status)),
         (f"{age:>4}  ", "dim"),
         one_line(row.title),
         (f"  {row.id}{where}", "dim"),

@@ -46,7 +46,8 @@ def queued_lines(status: SessionStatus) -> list[Text]:
     says = list(status.queued.values())
     lines = [
         Text.assemble(
-            ("↳ follow-up " if say.after else "↳ steer ", "magenta"), one_line(say.text, MAX_CHARS)
+            ("↳ follow-up " if say.after else "↳ steer ", "magenta"),
+            one_line(say.typed or say.text, MAX_CHARS),
         )
         for say in says[-SHOWN_QUEUED:]
     ]

@@ -149,7 +149,7 @@ def _apply_to_run(line: Timeline, run: RecordedRun, record: ev.Record, event: ob
     assert record.seq
     match event:
         case ev.Message(source="user"):
-            run.prompt, run.last = run.prompt or event.text, record.seq
+            run.prompt, run.last = run.prompt or event.shown, record.seq
         case ev.Reply() | ev.ToolResult():
             run.last = record.seq
         case ev.Intent():

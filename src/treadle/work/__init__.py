@@ -7,6 +7,7 @@ from treadle.core.keys import Note, Survives
 from treadle.core.text import counted
 
 WorkState = Literal["empty", "unchecked", "failed", "verified", "merged", "discarded"]
+Delivery = Literal["merge", "pull request"]
 # The subject of the commit with which a conflict is handed back. It never reaches the user.
 CONFLICTED = "Merge with conflicts, to be resolved"
 
@@ -100,5 +101,7 @@ SIZE = Note[ChangeSize]("work.size")
 FINISHED = Note[Finished]("work.finished", Survives.FORK | Survives.UNDO)
 # A merge that is about to change the checkout. The next finds out from git whether it did.
 LANDING = Note[Disposal]("work.landing")
+# What somebody is watching being done with the work. It stays only if that is cut off.
+UNDER_WAY = Note[Delivery]("work.under_way")
 PROGRESS = Note[None]("work.progress")
 REFUSAL = Note[Refusal]("work.refusal")

@@ -10,6 +10,7 @@ from treadle.work import CHECKED, DISPOSAL, STATE
 
 # A run's ending, an undo or a merge writes fewer events than this after its note.
 RECENT_EVENTS = 40
+UNDONE = ("undone", "partly undone")
 
 
 def read_marks(tx: Tx, rows: Sequence[SessionRow]) -> dict[str, str]:
@@ -33,10 +34,10 @@ def _mark(records: list[ev.Record]) -> str:
             case ev.RunStarted():
                 mark = ""
             case ev.Forked():
-                mark = "" if mark in ("merged", "discarded", "undone") else mark
-            case ev.Rewound(redo=False):
+                mark = "" if mark in ("merged", "discarded", *UNDONE) else mark
+            case ev.Rewound(redo=False, kept=kept, turns=turns):
                 before_undos.append(mark)
-                mark = "undone"
+                mark = "partly undone" if kept or turns else "undone"
             case ev.Rewound():
                 mark = before_undos.pop() if before_undos else ""
             case ev.Noted(STATE.name, value):

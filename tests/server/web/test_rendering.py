@@ -1,5 +1,7 @@
 """What the stream tells the page, and what a refresh costs."""
 
+import re
+
 import pytest
 
 from treadle.client.session import Session
@@ -41,6 +43,29 @@ async def test_refreshes_of_an_unchanged_session_ask_git_nothing(daemon, model, 
     await daemon.post("/api/sessions/s/undo")
     async with daemon.http.get("/sessions/s?before=0", headers=headers) as third:
         assert "status undone" in await third.text()
+
+
+@pytest.mark.slow
+async def test_a_session_reads_undone_only_when_no_run_stands(daemon, model):
+    async def reads(words):
+        for page in ("/sessions/s", "/sessions"):
+            async with daemon.http.get(page) as reply:
+                assert re.findall(r">((?:partly )?undone)<", await reply.text()) == [words]
+
+    async def run():
+        await daemon.start(mode="auto")
+        await daemon.reaches("completed")
+
+    model.respond(lambda request: say("Done."))
+    await run()
+    await run()
+    await daemon.post("/api/sessions/s/undo")
+    await reads("partly undone")
+    await daemon.post("/api/sessions/s/undo")
+    await reads("undone")
+    await run()
+    await daemon.post("/api/sessions/s/undo")
+    await reads("undone")
 
 
 @pytest.mark.slow

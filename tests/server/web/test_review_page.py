@@ -8,6 +8,7 @@ import pytest
 from tests.harness import until
 from tests.pictures import png
 from tests.pull_requests.github import GitHub
+from tests.server.web.conftest import SCREENS
 from tests.server.web.user import has_touch, send
 from tests.teams.scene import git, make_repository
 from treadle.testing import bash, call, say
@@ -203,6 +204,26 @@ def test_a_slow_merge_shows_its_progress_and_can_be_forced_if_refused(page, work
     button(page, "Merge into main").press("Enter")
     sees(page, "Merged into main", "#state h2")
     assert (project / "new").exists()
+
+
+@pytest.mark.parametrize("page", list(SCREENS)[-1:], indirect=True)
+def test_a_merge_that_a_kill_cut_off_says_so(page, work, project, home, served):
+    check = "[ ! -e users ] || { touch waits; while [ -e waits ]; do sleep 0.1; done; }"
+    work("echo new > new", "--until", check)
+    (project / "users").write_text("theirs\n")
+    git(project, "add", ".")
+    git(project, "commit", "-qm", "Meanwhile")
+    page.goto(PAGE)
+    decide(page, "Merge", "Merge into main")
+    waits = until(lambda: list(home.glob("worktrees/**/waits")))[0]
+    served.kill()
+    served.up()
+    sees(page, re.compile("merge was cut off.*changed nothing", re.DOTALL), "#state")
+    assert not (project / "new").exists()
+    waits.unlink()
+    decide(page, "Merge", "Merge into main")
+    sees(page, "Merged into main", "#state h2")
+    expect(page.locator(".cut-off")).to_have_count(0)
 
 
 @pytest.mark.skipif(not shutil.which("gh"), reason="needs gh")

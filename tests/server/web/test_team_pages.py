@@ -88,7 +88,10 @@ def test_a_task_says_why_it_failed_or_is_held_up_and_resumes(page, agent, team, 
     team.work["a"] = [fail(503, "Overloaded.")]
     tap(page, "Resume")
     sees(page, re.compile("waiting for the provider.*Overloaded"), ".reason")
-    assert "waiting for the provider" in agent.cli("team", "show", "s").out
+    sees(page, "awaiting provider", ".graph")
+    sees(page, "awaiting provider", ".facts")
+    shown = agent.cli("team", "show", "s").out
+    assert "waiting for the provider" in shown and "halted" not in shown
     team.work["a"] = [bash("touch a.txt")]
     sees(page, "Gate ship")
 

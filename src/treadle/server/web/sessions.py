@@ -117,7 +117,7 @@ async def session_page(
         is_manager=row.id == MANAGER_SESSION,
         tasks=tasks,
         costs=await queries.costs(runtime, tasks),
-        marks=await queries.marks(runtime, tasks),
+        marks=await queries.marks(runtime, [row, *tasks]),
         paused=await queries.paused(runtime),
         usage=now.spent,
         jobs=await call.session(row.id).jobs(),

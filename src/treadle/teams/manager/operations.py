@@ -13,6 +13,7 @@ from treadle.sessions.validation import NAME, working_directory
 from treadle.settings.options import Options
 from treadle.store import questions, sessions
 from treadle.store.database import Tx
+from treadle.store.sessions import shown_status
 from treadle.teams import tables
 from treadle.teams.operations import is_paused
 from treadle.workspace.git import checkout_of
@@ -31,7 +32,7 @@ class TaskInfo(SessionInfo, frozen=True):
 
     @property
     def shown_status(self) -> str:
-        return "paused" if self.paused else self.status
+        return "paused" if self.paused else shown_status(self.status, self.obstacle)
 
 
 def daemon_notice(home: Path) -> str:

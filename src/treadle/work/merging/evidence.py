@@ -16,7 +16,17 @@ from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
-from treadle.work import CHECKED, DISPOSAL, FINISHED, LANDING, REFUSAL, Disposal, Finished, Refusal
+from treadle.work import (
+    CHECKED,
+    DISPOSAL,
+    FINISHED,
+    LANDING,
+    REFUSAL,
+    UNDER_WAY,
+    Disposal,
+    Finished,
+    Refusal,
+)
 from treadle.work.fleet import FetchedWork
 from treadle.work.history import History, in_effect, read_history
 from treadle.work.merging.candidate import Candidate
@@ -78,6 +88,24 @@ def read_evidence(tx: Tx, row: SessionRow) -> Evidence:
         hosts={at: given for each in answers(ANSWERS) for at, given in each.hosts.items()},
         no_sandbox=next(reversed(allowed), None),
     )
+
+
+def read_cut_off(tx: Tx, row: SessionRow) -> str:
+    """Says what was cut off, if nothing has been done with the work since.
+
+    It is "landing" for a merge that may have begun to change the user's checkout.
+    """
+    topics = (UNDER_WAY.name, LANDING.name, DISPOSAL.name)
+    what = ""
+    for record in () if row.held else select_events(tx, row.id, ("rewound",), topics, row.run_seq):
+        match record.event:
+            case ev.Noted(UNDER_WAY.name, value):
+                what = UNDER_WAY.decode(value) or ""
+            case ev.Noted(LANDING.name):
+                what = "landing"
+            case _:
+                what = ""
+    return what
 
 
 def _reworded(tx: Tx, session: str) -> str:

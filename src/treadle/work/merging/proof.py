@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.errors import UsageError
+from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import one_line, path_text
 from treadle.goals.terms import Terms, but_altered
 from treadle.runtime.runtime import Runtime
@@ -23,7 +23,17 @@ from treadle.sessions.lease import held, refuse_in_mid_undo, refuse_unless_idle
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
-from treadle.work import CHECKED, FINISHED, PROGRESS, REFUSAL, Checked, Finished, trial_id
+from treadle.work import (
+    CHECKED,
+    FINISHED,
+    PROGRESS,
+    REFUSAL,
+    UNDER_WAY,
+    Checked,
+    Delivery,
+    Finished,
+    trial_id,
+)
 from treadle.work.fleet import FetchedWork, as_local, require_clone
 from treadle.work.leaks import leaking_files
 from treadle.work.merging import candidate
@@ -378,7 +388,7 @@ def _account(evidence: Evidence, outcome: TrialOutcome, *, force: bool) -> tuple
 
 @asynccontextmanager
 async def proving(
-    runtime: Runtime, session: str, request: MergeRequest, to: Audience
+    runtime: Runtime, session: str, request: MergeRequest, to: Audience, what: Delivery = "merge"
 ) -> AsyncIterator[Prover]:
     """Holds the session, records a refusal for `hand_back`, and leaves no trial behind."""
     if request.message is not None and not request.message.replace("\0", "").strip():
@@ -398,6 +408,8 @@ async def proving(
         assert worktree
         require_clone(row, worktree)
         prover = await asyncio.to_thread(Prover, runtime, row, worktree, lease, request, to)
+        if to.show:
+            await exits.enter_async_context(_noted_as_under_way(prover, what))
         try:
             yield prover
         except CAN_BE_HANDED_BACK as error:
@@ -406,6 +418,18 @@ async def proving(
             raise
         finally:
             await to_the_end(runtime.lifecycle.delete(trial_id(session)))
+
+
+@asynccontextmanager
+async def _noted_as_under_way(prover: Prover, what: Delivery) -> AsyncIterator[None]:
+    """Keeps a note for as long as the block lasts. A kill or a cancellation leaves it there."""
+    await prover.note(UNDER_WAY.event(what))
+    try:
+        yield
+    except TreadleError:
+        await to_the_end(prover.note(UNDER_WAY.event(None)))
+        raise
+    await to_the_end(prover.note(UNDER_WAY.event(None)))
 
 
 async def to_the_end(work: Awaitable[T]) -> T:
