@@ -105,3 +105,15 @@ def test_a_database_that_the_check_needs_is_found(agent, project):
         done = agent.cli("init", "--until", "python check.py", "--yes", "--json")
     assert done.json["outcome"] == "passed"
     assert config_of(project)["sandbox"] == {"hosts": [f"localhost:{port}"]}
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry"])
+def test_a_lock_file_gives_way_to_the_environment_if_its_tool_is_missing(
+    tool, project, monkeypatch
+):
+    files = ("pyproject.toml", f"{tool}.lock", ".venv/pyvenv.cfg", "test_a.py", f"bin/{tool}")
+    write(project, dict.fromkeys(files, ""))
+    monkeypatch.setenv("PATH", str(project / "bin"))
+    assert propose(project).check == ".venv/bin/python -m pytest -q"
+    (project / "bin" / tool).chmod(0o755)
+    assert propose(project).check == f"{tool} run pytest -q"

@@ -35,6 +35,13 @@ def test_a_long_prompt_is_cut_with_a_count_of_the_rest(agent, model):
 
 
 @pytest.mark.slow
+def test_a_failed_check_shows_the_end_of_its_output(agent, model):
+    model.script(say("done"), bash("touch made"), say("done"))
+    process = plainly(agent, "go", "--no-preflight", "--until", "seq 101 120; test -e made")
+    assert " more lines\n118\n119\n120\n" in process.err
+
+
+@pytest.mark.slow
 def test_the_answer_goes_to_stdout_and_plain_progress_to_stderr(agent, model):
     noisy = bash(r"printf '\033[31mred\033[0m \033]0;title\007'")
     model.script(say("Looking\x1b[2J") + noisy, say("the answer").with_usage(1000, 5, 500))

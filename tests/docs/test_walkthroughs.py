@@ -116,12 +116,19 @@ def shell(model, project, configure, monkeypatch):
         ("teams", "treadle merge api", "merged treadle/api"),
         ("goals", "make the tests pass", "Done."),
         ("budgets", "--session big", "Done.\nDone."),
-        ("loops", "loop run tests", "completed"),
     ],
 )
 def test_a_pages_commands_work(shell, project, page, holding, shown):
     assert shown in shell("exec 2>&1\n" + example(page, "sh", holding))
     assert sorted(file.name for file in project.glob("work*")) == ["work0"]
+
+
+@pytest.mark.slow
+def test_the_first_loop_reports_and_changes_nothing(shell, model, project, configure):
+    configure('until = "make test"\n' + PRICE)
+    assert "completed" in shell("exec 2>&1\n" + example("loops", "sh", "loop run tests"))
+    assert "test -e work0" in model.requests[0].first
+    assert not list(project.glob("work*"))
 
 
 @pytest.mark.slow

@@ -254,6 +254,7 @@ async def test_a_proposal_and_show_tell_of_every_restriction_and_edits_keep_them
     shown = (await queries.status(runtime, "nightly")).description().splitlines()
     assert {"offline: True", "withheld: ('GH_*',)", "deny: ('read(a)',)"} <= set(shown)
     assert {"skills: none", "mcp_servers: ('m',)"} <= set(shown)
+    assert f"model: {edited.options['model']}" in shown and "start: HEAD" not in shown
 
 
 @pytest.mark.parametrize("offline", [True, False])

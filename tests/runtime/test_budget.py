@@ -122,8 +122,9 @@ async def test_a_refused_request_frees_its_reservation(model, runner, run):
 
 
 async def test_a_cost_limit_needs_a_price(start):
-    with pytest.raises(treadle.UsageError, match="needs a price"):
+    with pytest.raises(treadle.UsageError, match="needs a price") as refusal:
         await start(max_cost=1)
+    assert '[providers.openai-chat.models."scripted"]' in str(refusal.value)
 
 
 async def test_a_reset_time_means_waiting_for_every_session(model, start):

@@ -128,7 +128,7 @@ async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if notice := await operations.loop_notice(runtime, stored):
         tell(notice)
     if not address_of(runtime.home):
-        tell("It fires once `treadle serve` runs.")
+        tell("It will not fire until the daemon runs: `treadle service start`.")
     if as_json:
         return print_json(stored)
     upcoming = await queries.upcoming(runtime, stored.name, time.time(), 1)

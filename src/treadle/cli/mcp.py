@@ -18,7 +18,7 @@ from treadle.settings.config_edit import add_server, remove_server
 from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.settings.validation import suggestion
 
-NO_SERVERS = "Add one with `treadle mcp add`. A project's own need `treadle trust`."
+NO_SERVERS = "Add one with `treadle mcp add`. A project's servers need `treadle trust`."
 
 
 @click.group()

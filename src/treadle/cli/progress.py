@@ -94,7 +94,8 @@ class Progress:
             return
         match entry:
             case entries.RuntimeText():
-                self._block(entries.naming_images(entry), session, dim=True)
+                # A heading comes first, and a check's output ends with what failed.
+                self._block(entries.naming_images(entry), session, head=1, dim=True)
             case entries.Delta("thinking"):
                 self._tick("thinking…")
             case entries.CallMade(call):
@@ -203,12 +204,16 @@ class Progress:
         if most and len(lines) > most:
             self.line(f"  {entries.more_lines(len(lines) - most)}", session, dim=True)
 
-    def _block(self, text: str, session: str, **style: Any) -> None:
-        lines, most = text.strip().split("\n"), SHOWN_OUTPUT_LINES
-        for line in lines[:most]:
+    def _block(self, text: str, session: str, head: int = SHOWN_OUTPUT_LINES, **style: Any) -> None:
+        """Prints a few lines of a text: `head` from its start, and the others from its end."""
+        lines = text.strip().split("\n")
+        hidden = max(0, len(lines) - SHOWN_OUTPUT_LINES)
+        for line in lines[:head]:
             self.line(line[:400], session, **style)
-        if len(lines) > most:
-            self.line(entries.more_lines(len(lines) - most), session, dim=True)
+        if hidden:
+            self.line(entries.more_lines(hidden), session, dim=True)
+        for line in lines[head + hidden :]:
+            self.line(line[:400], session, **style)
 
     def _tick(self, text: str) -> None:
         """Prints a line that the next one replaces. Only a terminal gets it, between lines."""

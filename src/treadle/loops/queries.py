@@ -63,7 +63,12 @@ class LoopStatus(Value, frozen=True):
         fields = asdict(self.loop) | self.loop.restrictions if self.loop else {}
         fields |= {"trigger": self.schedule}
         fields |= {"status": self.status, "failures": self.failures, "notes": self.notes}
-        return "\n".join(f"{name}: {value}" for name, value in fields.items() if value)
+        options = self.loop.options if self.loop else {}
+        fields.pop("options", None)
+        if fields.get("start") == "HEAD":
+            del fields["start"]
+        shown = [(name, value) for name, value in fields.items() if value]
+        return "\n".join(f"{name}: {value}" for name, value in [*shown, *options.items()])
 
 
 async def listed(runtime: Runtime) -> list[LoopStatus]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -121,9 +122,14 @@ def _python(root: Path) -> SetupProposal | None:
     has_tests = any(any(root.glob(pattern)) for pattern in PYTHON_TESTS)
     pytest = "pytest -q" if has_tests else ""
     venv = next((name for name in (".venv", "venv", "env") if is_venv(root / name)), None)
-    if (root / "uv.lock").exists():
+
+    def managed_by(tool: str) -> bool:
+        # Someone who lacks the project's tool has made the environment in another way.
+        return (root / f"{tool}.lock").exists() and bool(not venv or shutil.which(tool))
+
+    if managed_by("uv"):
         return SetupProposal(pytest and f"uv run {pytest}")
-    if (root / "poetry.lock").exists():
+    if managed_by("poetry"):
         return SetupProposal(pytest and f"poetry run {pytest}", "" if venv else "poetry install")
     if venv or not pytest:
         return SetupProposal(pytest and f"{venv}/bin/python -m {pytest}")

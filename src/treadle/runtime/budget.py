@@ -58,9 +58,12 @@ def capped(limits: Limits) -> bool:
 
 async def check_priced(model: Model, limits: Limits) -> None:
     if limits.cost_usd is not None and not (await model.info()).priced:
+        provider, _, name = model.name.partition("/")
         raise UsageError(
             f"a cost limit needs a price, and none is known for {model.name}",
-            "Use --max-tokens, or give the model a `price` in the config.",
+            "Use --max-tokens, or put its dollars for a million tokens in the config: "
+            "`price = { input = 3, output = 15 }` "
+            f'under `[providers.{provider}.models."{name}"]`.',
         )
 
 

@@ -57,7 +57,8 @@ async def _add(context: CommandContext, name: str, interval: str, prompt: str) -
     trigger = parse_trigger(interval, context.runtime.env)
     wanted = Loop(name=name, prompt=prompt, cwd=str(context.cwd), trigger=trigger, options=options)
     added = await operations.add(context.runtime, wanted, context.caller)
-    idle = "" if address_of(context.home) else " It fires once `treadle serve` runs."
+    advice = " It will not fire until the daemon runs: `treadle service start`."
+    idle = "" if address_of(context.home) else advice
     notice = md.text(await operations.loop_notice(context.runtime, added, context.caller.env))
     return SlashResult(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
 
