@@ -162,6 +162,7 @@ REFUSALS = {
         "over 2,000,000 characters",
     ),
     "servers": (("trust", "--yes"), lambda: {".mcp.json": "{}" + "/" * 99_999}, "100,000"),
+    "trust": (("trust", "--yes"), lambda: {".treadle/f": ("", FAR)}, "500,000,000 bytes"),
     "spec": (("run", "--spec=f"), lambda: {"f": "#" * (MB + 1)}, "1,000,000 characters"),
     "schema": (("run", "--schema=f", "go"), lambda: {"f": ("{" * 2 * MB, FAR)}, "1,000,000 char"),
     "deep schema": (("run", "--schema=f", "go"), lambda: {"f": "[" * MB}, "not valid JSON"),
@@ -169,6 +170,7 @@ REFUSALS = {
     "import": (IMPORT, lambda: {"f": ("{", 256 * MB + 1)}, "limit of 256,000,000 bytes"),
     "import of one line": (IMPORT, lambda: {"f": ("[1,2,", 256 * MB)}, "not a JSON object"),
     "import of a data set": (IMPORT, lambda: {"f": "{}\n" * 10 * MB}, "not a session"),
+    "import of blank lines": (IMPORT, lambda: {"f": "\n" * 30 * MB}, "1,000,000 blank lines"),
     "import past the memory": (IMPORT, lambda: {"f": ('{"type":"treadle"', FAR)}, "out of memory"),
 }
 
@@ -197,6 +199,13 @@ def test_a_run_whose_inputs_are_all_at_their_limits(capped, model):
     first = model.requests[0]
     assert prompt in first.last and files["edge"] in first.last and "over 50,000" in first.last
     assert len(first.system) < 40_000 + 30_000 + 9000
+
+
+def test_a_cell_that_gives_too_long_an_answer_can_give_another(capped, model):
+    cells = ("a = 'é' * 8_000_000; final(a * 6)", "final(a + 'x')", "final(a)")
+    model.script(*(call("python", code=code) for code in cells))
+    assert capped.run("go", *USUAL).text == "é" * 8 * MB
+    assert ["16,000,000 bytes" in each for each in model.requests[-1].tool_results] == [True] * 2
 
 
 def test_a_long_reply_is_exported_whole(capped, model):

@@ -25,6 +25,7 @@ from treadle.store.sessions import CHILD_MARK
 T = TypeVar("T")
 TYPE = "treadle"
 VERSION = 2
+MAX_BLANK_LINES = 1_000_000
 # The year 5138. A later time cannot be shown as a date.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 
@@ -53,6 +54,7 @@ def read_lines(file: IO[bytes]) -> Iterator[JsonLine]:
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
     text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+    blanks = count(1)
     try:
         for number in count(1):
             try:
@@ -64,6 +66,8 @@ def read_lines(file: IO[bytes]) -> Iterator[JsonLine]:
                 return
             if not line.isspace():
                 yield _line(number, encoded)
+            elif next(blanks) > MAX_BLANK_LINES:
+                raise UsageError(f"it has over {MAX_BLANK_LINES:,} blank lines", "Remove them.")
     finally:
         if not file.closed:
             text.detach()

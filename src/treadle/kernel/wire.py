@@ -15,9 +15,10 @@ from msgspec import Meta, Raw, Struct
 
 from treadle.jobs.job import Job
 
-# As in program/link.py, which a runner does not import.
+# As in program/, which a runner does not import.
 SOCKET = "socket"
 MAX_LINE_BYTES = 129 << 20
+MAX_FINAL_BYTES = 16_000_000
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 
@@ -31,7 +32,7 @@ class CellRequest(Struct, tag="request"):
 
 
 class FinalAnswer(Struct):
-    text: str
+    text: Annotated[str, Meta(max_length=MAX_FINAL_BYTES)]
     is_json: bool
 
 

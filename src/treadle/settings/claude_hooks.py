@@ -15,7 +15,7 @@ from treadle.core.errors import UsageError
 from treadle.core.text import one_line, path_text
 from treadle.settings import claude_rules
 from treadle.settings.claude_rules import Anchors
-from treadle.settings.project import CLAUDE_HOOKS, MAX_ENTRIES, claude_home, counts, hash_of
+from treadle.settings.project import CLAUDE_HOOKS, MAX_ENTRIES, claude_home, hashes
 from treadle.settings.tables import Target
 from treadle.util.untrusted import open_regular
 
@@ -144,7 +144,7 @@ def scripts(root: Path, hooks: Iterable[ClaudeHook]) -> dict[str, str]:
     try:
         places = {place for hook in hooks for place in _places(root, hook)}
         found = {path for at in places for path in (_in_folder(at) if at.is_dir() else [at])}
-        return {_name(root, path): hash_of(path) for path in sorted(filter(counts, found))}
+        return hashes(root, sorted(found))
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 

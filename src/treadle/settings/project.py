@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from treadle.core.errors import UsageError
+from treadle.core.text import path_text
 from treadle.util.git_folders import is_checkout, worktree_git_folder
 
 PROJECT_FOLDER = ".treadle"
@@ -14,6 +17,8 @@ CLAUDE_HOOKS = ".claude/hooks"
 CLAUDE_CONTROLS = (CLAUDE_SHARED, CLAUDE_LOCAL, CLAUDE_HOOKS)
 # The most files that trust can cover.
 MAX_ENTRIES = 5000
+# Of those files together, since every run reads them all again.
+MAX_BYTES = 500_000_000
 
 
 def project_root(cwd: Path) -> Path:
@@ -65,7 +70,7 @@ def claude_files(cwd: Path) -> list[Path]:
     return [Path(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
-def counts(path: Path) -> bool:
+def _counts(path: Path) -> bool:
     """Whether trust covers this entry's content."""
     if not path.is_file() or path.name == ".DS_Store":
         return False
@@ -74,6 +79,17 @@ def counts(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(8)[4:] != bytes(4)
     return True
+
+
+def hashes(root: Path, entries: Iterable[Path]) -> dict[str, str]:
+    """The hash of each of the entries that trust covers, by its path from the project's root."""
+    sizes = {path: path.stat().st_size for path in filter(_counts, entries)}
+    if sum(sizes.values()) > MAX_BYTES:
+        raise UsageError(
+            f"the files to trust have over {MAX_BYTES:,} bytes, too much to check",
+            f"The largest is {max(sizes, key=sizes.__getitem__)}. Move it to another folder.",
+        )
+    return {path_text(str(path.relative_to(root))): hash_of(path) for path in sizes}
 
 
 def hash_of(path: Path) -> str:

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from treadle.core.errors import UsageError
-from treadle.core.text import path_text
 from treadle.settings.project import (
     MAX_ENTRIES,
     MCP_FILE,
     PROJECT_FOLDER,
     claude_files,
-    counts,
-    hash_of,
+    hashes,
     repository,
 )
 from treadle.util.files import digest, write_whole
@@ -53,8 +51,7 @@ def fingerprint(home: Path, root: Path) -> Fingerprint:
                 f"{root / PROJECT_FOLDER} has over {MAX_ENTRIES:,} files, too many to check",
                 "Move what Treadle does not run to another folder.",
             )
-        files = filter(counts, entries)
-        return {path_text(str(path.relative_to(root))): hash_of(path) for path in files}
+        return hashes(root, entries)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 

@@ -12,6 +12,8 @@ from .link import CallError, Message, RunnerLink, encode
 
 AT_ONCE = 16
 MOST_AT_ONCE = 64
+# The runner holds an answer many times over, as it logs, masks and prints it.
+MAX_FINAL_BYTES = 16_000_000
 
 
 class Final(BaseException):
@@ -19,7 +21,12 @@ class Final(BaseException):
 
     def __init__(self, value: object) -> None:
         self.is_json = not isinstance(value, str)
-        self.text = encode(value).decode().rstrip() if self.is_json else value
+        self.text = value if isinstance(value, str) else encode(value).decode().rstrip()
+        if len(self.text[: MAX_FINAL_BYTES + 1].encode(errors="replace")) > MAX_FINAL_BYTES:
+            raise ValueError(
+                f"an answer can have {MAX_FINAL_BYTES:,} bytes at most; "
+                "write it to a file, and give `final` the path"
+            )
 
 
 class Functions:
