@@ -1,5 +1,6 @@
 """Each limit takes what is just at its edge, and refuses what is just past it, naming itself."""
 
+import base64
 import hmac
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from tests.server.conftest import daemon  # noqa: F401
 from tests.settings.support import put
+from tests.test_limits_capped import png
 from treadle.core import grant
 from treadle.core.errors import ModelError, TreadleError, UsageError
 from treadle.core.events import Message, Reply
@@ -33,6 +35,9 @@ from treadle.teams import plans
 from treadle.testing import bash, call, say
 from treadle.tools import bash as bash_tool
 from treadle.tools import todo
+from treadle.transcript import html
+from treadle.transcript.diffs import DiffLine
+from treadle.tui import diffs, markdown
 from treadle.tui.history import InputHistory
 from treadle.workspace import globs
 
@@ -160,6 +165,16 @@ def nested(depth):
     return not shell.parse("( " * (depth - 3) + "true" + " )" * (depth - 3), "/").unclear
 
 
+def table(rows):
+    """Has a hundred columns, of which each row fills only one."""
+    return "|**a**" * 100 + "|\n" + "|-" * 100 + "|\n" + "b\n" * (rows - 1)
+
+
+def compared(rows):
+    pair = DiffLine("removed", "0," * 100 + "a", 1), DiffLine("added", "0," * 100 + "b", 1)
+    return len(diffs._changed_words([*pair] * rows)) == 2 * rows
+
+
 # Each is true up to the manual's number, and false past it.
 CUTS = {
     "description": (1024, described),
@@ -171,6 +186,10 @@ CUTS = {
     "tool name": (64, lambda n: catalog.name_of("s", "x" * (n - 8)).endswith("xxxx")),
     "rest of a failing loop": (86_400, lambda n: queue.rest_after(1000) >= n),
     "first rest": (15 * 60, lambda n: queue.rest_after(3) >= n),
+    "rows of a table on the page": (200, lambda n: "<table>" in html.markdown(table(n))),
+    "rows of a table in the terminal": (200, lambda n: "*" not in markdown.words_of(table(n))),
+    "block in the terminal": (20_000, lambda n: "*" not in markdown.words_of("*a*".ljust(n, "b"))),
+    "compared rows of data": (12, compared),
     "nesting": (100, nested),
     # The line is one node, and each of its commands three.
     "syntax": (5000 // 3, lambda n: not shell.parse("true\n" * n, "/").unclear),
@@ -276,6 +295,21 @@ async def test_the_longest_message_passes_through_the_api(daemon, model, charact
     status, reply = await daemon.ask("POST", "/api/sessions/s/messages", {"text": text + "x"})
     assert status == 400 and "2,000,000 bytes" in reply["error"]
     await daemon.post("/api/sessions/s/messages", text=text)
+
+
+@slow
+async def test_the_page_takes_images_up_to_their_limit(daemon, model, project, configure):  # noqa: F811
+    async def send(size):
+        images = [png(9, 9).ljust(each, b"\0") for each in (size // 2, size - size // 2)]
+        body = {"key": f"key-{size}", "text": "go", "cwd": str(project)}
+        body["images"] = [base64.b64encode(each).decode() for each in images]
+        return await daemon.ask("POST", "/web/sessions", body)
+
+    configure(f'model = "{model.name}"\nbase_url = "{model.url}"')
+    model.respond(lambda request: say("ok"))
+    status, reply = await send(10_000_001)
+    assert status == 400 and "10,000,000 bytes" in reply["error"]
+    assert (await send(10_000_000))[0] == 200
 
 
 @slow

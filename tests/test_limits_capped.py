@@ -204,7 +204,8 @@ def test_a_run_whose_inputs_are_all_at_their_limits(capped, model):
 def test_a_cell_that_gives_too_long_an_answer_can_give_another(capped, model):
     cells = ("a = 'é' * 8_000_000; final(a * 6)", "final(a + 'x')", "final(a)")
     model.script(*(call("python", code=code) for code in cells))
-    assert capped.run("go", *USUAL).text == "é" * 8 * MB
+    lay_out(capped.project, {"f": "x"})
+    assert capped.run("go", *USUAL, "--input=f").text == "é" * 8 * MB
     assert ["16,000,000 bytes" in each for each in model.requests[-1].tool_results] == [True] * 2
 
 

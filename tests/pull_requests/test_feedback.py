@@ -3,7 +3,8 @@ import random
 import pytest
 
 from tests.pull_requests.github import HOST
-from treadle.pull_requests.feedback import LEAST_SHARED_WORDS, read_feedback, repeats
+from treadle.pull_requests import feedback
+from treadle.pull_requests.feedback import LEAST_SHARED_WORDS, Words, read_feedback
 from treadle.pull_requests.forge import Forge, ForgeError, ForgeRepository
 
 
@@ -50,6 +51,17 @@ def test_a_quotation_of_a_stranger_or_a_bot_is_left_out(github, news):
 
 
 @pytest.mark.slow
+def test_a_comment_is_split_once_however_many_quotations_follow(github, news, monkeypatch):
+    split = []
+    monkeypatch.setattr(feedback, "Words", lambda text: split.append(text) or Words(text))
+    github.comment("reader", "point number 7")
+    github.comment("writer", "".join(f"> point number {n}\n\nNo.\n" for n in range(100)))
+    (text,) = news()
+    assert text.count("point") == 99 and "number 7\n" not in text
+    assert split.count("point number 7") == 1
+
+
+@pytest.mark.slow
 def test_a_failure_that_a_later_run_has_replaced_is_no_news(github, news):
     github.check("title", "failure", "stale", workflow=1)
     github.check("title", "success", workflow=1)
@@ -89,5 +101,5 @@ def test_a_part_of_a_comment_is_known_in_any_markup():
         quotation = "> " + "".join(
             word + choices.choice([" ", "** ", "\n> ", "_"]) for word in part
         )
-        assert repeats(quotation, " ".join(words))
-        assert not repeats(quotation, " ".join(reversed(words)))
+        assert Words(quotation).repeats(Words(" ".join(words)))
+        assert not Words(quotation).repeats(Words(" ".join(reversed(words))))

@@ -25,7 +25,7 @@ _RECEIPT = re.compile(
     rf"(?P<text>(?:(?!<!-- {MARK} ).)*?)\r?\n<!-- /{MARK} -->",
     re.MULTILINE | re.DOTALL,
 )
-_FENCE = re.compile(r" *(?P<fence>`{3,}(?!.*`)|~{3,}) *(?P<language>[\w+-]*)")
+_FENCE = re.compile(r" *(?P<fence>`{3,}+(?!.*`)|~{3,}) *(?P<language>[\w+-]*)")
 # Only after a space, where no URL can have taken its first backtick.
 _CODE = re.compile(r"(?<!\S)(\(?`[^`]+`)(?!`)")
 # What could begin HTML, a link, an image, a table or code, or escape one of our own escapes.

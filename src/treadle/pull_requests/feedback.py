@@ -68,11 +68,16 @@ def read_feedback(
         return comment.is_person and may_write(comment.login)
 
     def text_of(comment: _Comment) -> str:
-        def vetted(quotation: re.Match[str]) -> str:
-            others = (each for each in comments if repeats(quotation[0], each.body))
-            return quotation[0] if all(map(is_heard, others)) else QUOTATION_LEFT_OUT
-
-        return comment.place + shortened(_QUOTATION.sub(vetted, comment.body), MAX_COMMENT_CHARS)
+        kept = {text: Words(text) for text in _QUOTATION.findall(comment.body)}
+        for other in comments if kept else ():
+            source = Words(other.body)
+            quoted = [text for text, words in kept.items() if words.repeats(source)]
+            for text in quoted if quoted and not is_heard(other) else ():
+                del kept[text]
+        body = _QUOTATION.sub(
+            lambda at: at[0] if at[0] in kept else QUOTATION_LEFT_OUT, comment.body
+        )
+        return comment.place + shortened(body, MAX_COMMENT_CHARS)
 
     for comment in comments:
         if comment.key in seen:
@@ -87,15 +92,24 @@ def read_feedback(
     return found
 
 
-def repeats(quotation: str, source: str) -> bool:
-    """Whether a quotation has words of the source. GitHub's editor may change their markup."""
-    ours, theirs = (re.findall(r"[^\W_]+", text) for text in (quotation, source))
-    size = min(SHARED_WORDS, len(ours), len(theirs))
+class Words:
+    """A text without its markup, which GitHub's editor may change. It is split only once."""
 
-    def phrases(words: list[str]) -> set[tuple[str, ...]]:
-        return {tuple(words[at : at + size]) for at in range(len(words) - size + 1)}
+    def __init__(self, text: str) -> None:
+        self._words = re.findall(r"[^\W_]+", text)
+        self._by_size: dict[int, set[tuple[str, ...]]] = {}
 
-    return ours == theirs if size < LEAST_SHARED_WORDS else bool(phrases(ours) & phrases(theirs))
+    def repeats(self, source: "Words") -> bool:
+        size = min(SHARED_WORDS, len(self._words), len(source._words))
+        if size < LEAST_SHARED_WORDS:
+            return self._words == source._words
+        return not self._phrases(size).isdisjoint(source._phrases(size))
+
+    def _phrases(self, size: int) -> set[tuple[str, ...]]:
+        if size not in self._by_size:
+            shifted = (self._words[at:] for at in range(size))
+            self._by_size[size] = set(zip(*shifted, strict=False))
+        return self._by_size[size]
 
 
 def _may_write(forge: Forge, pull: dict[str, Any], login: str) -> bool | None:

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from treadle.core.content import Image
 from treadle.core.text import plain
 from treadle.transcript.entries import diff_kinds
+from treadle.transcript.markdown import has_too_many_cells
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # A longer text is shown as it was written, because the parser can take minutes over it.
@@ -22,7 +23,7 @@ def text(value: str) -> str:
 
 
 def markdown(value: str) -> str:
-    if len(value) > MAX_MARKDOWN_CHARS:
+    if len(value) > MAX_MARKDOWN_CHARS or has_too_many_cells(value):
         return preformatted(value)
     return str(_parser.render(plain(value)))
 

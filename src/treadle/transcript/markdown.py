@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from treadle.core.text import plain, visible
 
 MAX_LISTED = 50
+MAX_CELLS = 20_000
 
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.|@")
 
@@ -54,6 +55,15 @@ def listed(heading: str, items: Iterable[str]) -> str:
 
 def joined(*parts: str) -> str:
     return "\n\n".join(part for part in parts if part)
+
+
+def has_too_many_cells(source: str) -> bool:
+    """Whether its tables are too large to draw. A parser fills up short rows, so few bytes do."""
+    cells = columns = 0
+    for line in source.split("\n") if "|" in source else ():
+        columns = max(columns, len(re.findall(r"-:?\s*\|", line))) if line.strip(" \t") else 0
+        cells += columns
+    return cells > MAX_CELLS
 
 
 def _longer_fence(words: str, least: int) -> str:

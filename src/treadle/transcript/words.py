@@ -1,6 +1,7 @@
 """Finds the words that differ between the removed and the added lines of a diff."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby, pairwise
@@ -54,6 +55,11 @@ def changed_words(texts: list[str], removed: list[int], added: list[int]) -> dic
         found[was] = _spans(words[was], [each[1:3] for each in edits])
         found[now] = _spans(words[now], [each[3:5] for each in edits])
     return found
+
+
+def cost_of_comparing(text: str) -> int:
+    """Each use of a word is tried against each in the other line, so a row of data costs most."""
+    return sum(count * count for count in Counter(_WORD.findall(text)).values())
 
 
 def _likeness(old: list[str], new: list[str]) -> float:

@@ -8,6 +8,7 @@ from treadle.tui.lines import BLANK, Line, decoration, hanging, wrapped
 # Comparing more or longer lines than these would hold the keyboard up.
 MAX_COMPARED_LINES = 400
 MAX_COMPARED_CHARS = 400
+MAX_COMPARED_COST = 500_000
 LOOKS = {"added": ("+", "green"), "removed": ("-", "red"), "same": (" ", "")}
 
 
@@ -51,7 +52,7 @@ def gist(diff: list[DiffLine]) -> list[DiffLine]:
 
 
 def _changed_words(diff: list[DiffLine]) -> dict[int, list[tuple[int, int]]]:
-    from treadle.transcript.words import changed_words, replacements
+    from treadle.transcript.words import changed_words, cost_of_comparing, replacements
 
     # That a file lacks its last line break is said between the two lines that it concerns.
     places = [
@@ -59,11 +60,15 @@ def _changed_words(diff: list[DiffLine]) -> dict[int, list[tuple[int, int]]]:
     ]
     sides = [(int(diff[at].kind != "added"), int(diff[at].kind != "removed")) for at in places]
     texts, found = [line.text for line in diff], {}
+    left = MAX_COMPARED_COST
     for runs in replacements(sides):
         removed, added = (
             [places[at] for at in run if len(texts[places[at]]) <= MAX_COMPARED_CHARS]
             for run in runs
         )
+        if (cost := sum(cost_of_comparing(texts[at]) for at in removed + added)) > left:
+            continue
+        left -= cost
         for at, spans in changed_words(texts, removed, added).items():
             found[at] = [span[:2] for span in spans]
     return found

@@ -9,6 +9,7 @@ from markdown_it.tree import SyntaxTreeNode
 from rich.text import Text
 
 from treadle.core.text import visible
+from treadle.transcript.markdown import has_too_many_cells
 from treadle.tui.lines import BLANK, Line, Written, hanging, rendered, wrapped
 
 # A longer block is drawn as plain text, because styling it would hold the keyboard up.
@@ -47,14 +48,26 @@ class Document:
 
 def words_of(text: str) -> str:
     """Gives the words that would be drawn, at much less cost than drawing them."""
+    return "\n".join(filter(None, map(_words_of_block, _blocks(text, growing=False))))
+
+
+def _words_of_block(block: str) -> str:
+    if _stays_plain(block):
+        return block.rstrip()
     return "\n".join(
         _inline(token).plain if token.type == "inline" else token.content
-        for token in _parser.parse(text)
+        for token in _parser.parse(block)
         if token.content
     )
 
 
+def _stays_plain(block: str) -> bool:
+    return len(block) > MAX_BLOCK_CHARS or has_too_many_cells(block)
+
+
 def _blocks(text: str, growing: bool) -> list[str]:
+    if has_too_many_cells(text):
+        return [text]
     lines = text.split("\n")
     tokens = _splitter.parse(text)
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
@@ -66,7 +79,7 @@ def _blocks(text: str, growing: bool) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _drawn(block: str, width: int) -> list[Line]:
-    if len(block) > MAX_BLOCK_CHARS:
+    if _stays_plain(block):
         return wrapped(block.rstrip(), "", width)
     lines = _children(SyntaxTreeNode(_parser.parse(block)), width, "", [BLANK])
     filled = [index for index, line in enumerate(lines) if line.text.strip()]

@@ -165,6 +165,9 @@ async def _start(runtime: Runtime, body: NewSessionForm) -> PageUpdate:
             # Its name is fixed, so this may be another text, which must not be dropped unsaid.
             raise Settled("the manager has been started already", "Open its chat from Teams.")
         return there
+    if sum(map(len, body.images)) > MAX_IMAGE_BYTES:
+        said = f"the images are over {MAX_IMAGE_BYTES:,} bytes together"
+        raise UsageError(said, "Choose fewer or smaller ones.")
     cwd = absolute(body.cwd)
     chosen: dict[str, object] = {
         "model": body.model.strip(),
