@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from io import BufferedRandom, FileIO
+from io import BufferedRandom, BytesIO, FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,8 +37,8 @@ PASSED_ON = (
 )
 # With these, git reads no config but the repository's.
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-# The mode of a submodule's entry in a tree.
-SUBMODULE = "160000"
+# The modes of a tree's entries.
+PLAIN, EXECUTABLE, LINK, FOLDER, SUBMODULE = "100644", "100755", "120000", "040000", "160000"
 # All that the file `HEAD` holds in a repository that keeps its refs in reftables.
 HEAD_IN_REFTABLE = "ref: refs/heads/.invalid"
 # Each key that names a program, and what stands in for it. A merge that needs one conflicts.
@@ -190,6 +190,22 @@ class Git(Struct, frozen=True):
             git.run("read-tree", tree or "--empty")
             git.run("update-index", "-z", "--index-info", input=gone + put)
             return git.text("write-tree")
+
+    def read_objects(self, ids: Iterable[str]) -> dict[str, bytes]:
+        """Reads any number of objects in one run of git. Leaves out those that it lacks."""
+        if not (ids := list(dict.fromkeys(ids))):
+            return {}
+        asked = "".join(f"{id}\n" for id in ids).encode()
+        output = BytesIO(self.run("cat-file", "--batch", "--buffer", input=asked).stdout)
+        found = {}
+        for id in ids:
+            if (size := output.readline().split()[-1]).isdigit():
+                found[id] = output.read(int(size) + 1)[:-1]
+        return found
+
+    def common_folder(self) -> Path:
+        """Returns the git folder that all the repository's worktrees share."""
+        return Path(self.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
     def commit_id(self, name: str) -> str | None:
         commit = f"{name}^{{commit}}"

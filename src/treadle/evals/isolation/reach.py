@@ -32,8 +32,7 @@ def ceiling_for(
     """Returns the restrictions of a run there. `listings` is a folder to cache searches in."""
     home = worktree.folder.parents[1]
     record = worktree.copy or WorkingCopy()
-    source = Git(Path(task.repository))
-    common = source.text("rev-parse", "--path-format=absolute", "--git-common-dir")
+    common = str(Git(Path(task.repository)).common_folder())
     named = (task.repository, common, *record.checkouts, *task.hidden, str(home))
     closed = tuple(Path(os.path.realpath(each)) for each in named)
     installed = given_to(worktree)

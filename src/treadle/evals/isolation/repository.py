@@ -14,10 +14,17 @@ from treadle.core.errors import UsageError
 from treadle.evals.sources.objects import without_fetching
 from treadle.evals.task import EvalTask
 from treadle.util.files import write_whole
-from treadle.workspace.git import NO_USER_CONFIG, SUBMODULE, Blob, Git, GitError, nul_joined
+from treadle.workspace.git import (
+    DEFAULT_AUTHOR,
+    NO_USER_CONFIG,
+    SUBMODULE,
+    Blob,
+    Git,
+    GitError,
+    nul_joined,
+)
 
 MESSAGE = "The project as the task finds it"
-AUTHOR = {"user.name": "Treadle", "user.email": "treadle@localhost"}
 _POINTER = re.compile(rb"\Aversion https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n")
 
 
@@ -32,11 +39,11 @@ class TaskRepository:
         hashes = self._source.text("rev-parse", "--show-object-format")
         (folder / self._task.directory).mkdir(parents=True)
         git.run("init", "--quiet", "--template=", "-b", "main", f"--object-format={hashes}")
-        for key, value in (AUTHOR | {"core.autocrlf": "false"}).items():
+        for key, value in (DEFAULT_AUTHOR | {"core.autocrlf": "false"}).items():
             git.run("config", key, value)
         write_whole(folder / ".git/info/attributes", "* -filter\n")
         with suppress(OSError):
-            rules = (_git_folder(self._source) / "info/exclude").read_bytes()
+            rules = (self._source.common_folder() / "info/exclude").read_bytes()
             write_whole(folder / ".git/info/exclude", rules)
         tree = self.tree(tests=self._task.tests)
         commit = git.text("commit-tree", "-m", MESSAGE, tree)
@@ -64,7 +71,7 @@ class TaskRepository:
             raise UsageError(f"{source.folder} has no commit {name}", "Fetch it there first.")
         if self.git.run("cat-file", "-e", tree, ok=(0, 1)).returncode:
             # Ours packs them, since git makes its draft among the objects of the one that does.
-            theirs = str(_git_folder(source) / "objects")
+            theirs = str(source.common_folder() / "objects")
             quoted = '"' + re.sub(r'["\\]', r"\\\g<0>", theirs) + '"'
             git = self.git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted)
             pack = str(git.folder / ".git/objects/pack/pack")
@@ -91,7 +98,7 @@ class TaskRepository:
     def _fill_pointers(
         self, git: Git, source: Git, entries: dict[str, Blob], scope: Sequence[str]
     ) -> None:
-        if not (store := _git_folder(source) / "lfs/objects").is_dir():
+        if not (store := source.common_folder() / "lfs/objects").is_dir():
             return
         search = ("grep", "--cached", "-z", "-l", "-E", "^oid sha256:[0-9a-f]{64}$", *scope)
         lines = []
@@ -112,13 +119,9 @@ def _apply(git: Git, name: str, patch: str) -> None:
         raise UsageError(f"the patch with its {name} does not apply: {error.message}") from None
 
 
-def _git_folder(git: Git) -> Path:
-    return Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
-
-
 def _submodule(source: Git, path: str, commit: str) -> Git | None:
     """Finds a repository with a submodule's commit. One that was since removed leaves its store."""
-    checkout, store = source.folder / path, _git_folder(source) / "modules" / path
+    checkout, store = source.folder / path, source.common_folder() / "modules" / path
     found = [Git(checkout)] if (checkout / ".git").exists() else []
     # Its config names a checkout that may be gone.
     found += [Git(store, {"GIT_DIR": ".", "GIT_WORK_TREE": "."})] if store.is_dir() else []

@@ -15,7 +15,6 @@ from treadle.core.text import path_text
 from treadle.evals.results import SkippedTask
 from treadle.evals.sources.guarded import guarded_changes
 from treadle.evals.sources.objects import (
-    LINK,
     MAX_PATCH_CHARS,
     Files,
     Objects,
@@ -25,7 +24,7 @@ from treadle.evals.sources.objects import (
 from treadle.evals.sources.suite import MENTION, Suite, exemptions
 from treadle.evals.task import EvalTask
 from treadle.goals.scope import Scope
-from treadle.workspace.git import SUBMODULE, Git, GitError, TreeChanges, checkout_of
+from treadle.workspace.git import LINK, SUBMODULE, Git, GitError, TreeChanges, checkout_of
 
 COMMITS_PER_PAGE = 200
 # A larger commit is an import, a new layout or generated code, and no task.

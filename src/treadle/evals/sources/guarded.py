@@ -13,10 +13,10 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.evals.sources.objects import LINK, Files, Objects
+from treadle.evals.sources.objects import Files, Objects
 from treadle.goals import definitions, testing_settings
 from treadle.goals.scope import FileState, Ignored, Scope
-from treadle.workspace.git import SUBMODULE, TreeChanges
+from treadle.workspace.git import LINK, SUBMODULE, TreeChanges
 
 # The files through which a check's command can lead to another: makefiles, packages and scripts.
 _LEADING = re.compile(

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from treadle.workspace.git import NO_USER_CONFIG, Blob, Git
 
-LINK = "120000"
 # A larger change is an import or generated code, and a task's patches are kept in the log.
 MAX_PATCH_CHARS = 2_000_000
 # A tree's files, by path.
@@ -35,15 +34,8 @@ class Objects:
 
     def contents(self, blobs: Sequence[Blob]) -> list[bytes]:
         """Returns what each file holds. One that the repository lacks reads as empty."""
-        asked = "".join(f"{blob.id}\n" for blob in blobs).encode()
-        output, found, at = self.git.run("cat-file", "--batch", input=asked).stdout, [], 0
-        for _ in blobs:
-            start = output.index(b"\n", at) + 1
-            size = output[at:start].split()[-1]
-            end = start + (int(size) if size.isdigit() else 0)
-            found.append(output[start:end])
-            at = end + size.isdigit()
-        return found
+        found = self.git.read_objects(blob.id for blob in blobs)
+        return [found.get(blob.id, b"") for blob in blobs]
 
     def patches(self, old: str, new: str, folder: str = "") -> dict[str, str]:
         """Returns a patch for each file, in all or in one folder, that differs between two trees.

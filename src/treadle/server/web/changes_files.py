@@ -29,14 +29,13 @@ from treadle.util.files import digest
 from treadle.work.diffs import hunks
 from treadle.work.diffs.blame import Step
 from treadle.work.diffs.hunks import FileDiff, Hunk
-from treadle.workspace.git import SUBMODULE, Blob, Git
+from treadle.workspace.git import EXECUTABLE, LINK, SUBMODULE, Blob, Git
 
 # The browser lays out only the blocks that are near the screen. changes.css knows this size.
 BLOCK_ROWS = 100
 SHOWN_STEPS = 3
 # What an arrow brings. changes_files.js knows this too.
 MORE_LINES = 20
-LINK, EXECUTABLE = "120000", "100755"
 KINDS = {LINK: "symbolic link", SUBMODULE: "submodule", EXECUTABLE: "executable"}
 # No SVG, which is text and can hold a script.
 IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}

@@ -4,7 +4,6 @@ Git is asked only which objects differ, and to compare nameless copies of them o
 repository. So no attribute, driver or setting can make a change look smaller than it is.
 """
 
-import io
 import os
 import re
 import tempfile
@@ -135,7 +134,7 @@ def sizes_of(git: Git, ids: Iterable[str]) -> dict[str, int]:
 
 
 def read_contents(git: Git, blobs: Iterable[Blob | None]) -> dict[Blob | None, bytes]:
-    """Reads blobs. No file is empty, and a submodule is one line that names its commit."""
+    """Reads blobs. A missing file reads as empty, and a submodule as a line with its commit."""
     found: dict[Blob | None, bytes] = {None: b""}
     stored = []
     for blob in filter(None, set(blobs)):
@@ -143,14 +142,11 @@ def read_contents(git: Git, blobs: Iterable[Blob | None]) -> dict[Blob | None, b
             found[blob] = f"Submodule commit {blob.id}\n".encode()
         else:
             stored.append(blob)
-    asked = "".join(f"{blob.id}\n" for blob in stored).encode()
-    if not asked:
-        return found
-    output = io.BytesIO(_literal(git).run("cat-file", "--batch", "--buffer", input=asked).stdout)
+    contents = _literal(git).read_objects(blob.id for blob in stored)
     for blob in stored:
-        if (header := output.readline().split())[1:2] != [b"blob"]:
+        if blob.id not in contents:
             raise GitError(f"git no longer has the file {blob.id[:12]}", "Reload the page.")
-        found[blob] = output.read(int(header[2]) + 1)[:-1]
+        found[blob] = contents[blob.id]
     return found
 
 

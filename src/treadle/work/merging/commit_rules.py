@@ -49,7 +49,7 @@ class CommitRules(NamedTuple):
 def read_rules(git: Git, *, diverged: bool = False) -> CommitRules:
     """As in git, the hook for merge commits applies only if both sides have new commits."""
     signs = git.users_setting("commit.gpgSign", "bool") == "true"
-    common = Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+    common = git.common_folder().resolve()
     named = git.users_setting("core.hooksPath", "path")
     folder, top = (git.folder / (named or common / "hooks")).resolve(), git.folder.resolve()
     wanted = (name for name in HOOKS if diverged or name != MERGE_HOOK)

@@ -1,6 +1,5 @@
 """Compares snapshots, and gives the differences as a list or as a patch."""
 
-import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,17 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace.git import Blob, TreeChanges
+from treadle.workspace.git import EXECUTABLE, FOLDER, LINK, Blob, TreeChanges
 from treadle.workspace.snapshots.large_files import NO_COPY
-from treadle.workspace.snapshots.store import (
-    EXECUTABLE,
-    FOLDER,
-    LINK,
-    Metadata,
-    Snapshot,
-    SnapshotStore,
-    folders_above,
-)
+from treadle.workspace.snapshots.store import Metadata, Snapshot, SnapshotStore, folders_above
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 EMPTY_FOLDER = Blob(FOLDER, EMPTY_TREE)
@@ -182,14 +173,10 @@ def _lookup(store: SnapshotStore, tree: str, paths: set[str]) -> dict[str, Blob]
 
 
 def read_blobs(store: SnapshotStore, ids: Sequence[str]) -> list[bytes]:
-    asked = "".join(f"{id}\n" for id in ids).encode()
-    output = io.BytesIO(store.git.run("cat-file", "--batch", input=asked).stdout)
-    found = []
-    for id in ids:
-        if len(header := output.readline().split()) != 3:
-            raise OSError(f"the snapshots in {store.path} have lost the object {id}")
-        found.append(output.read(int(header[2]) + 1)[:-1])
-    return found
+    found = store.git.read_objects(ids)
+    if lost := [id for id in ids if id not in found]:
+        raise OSError(f"the snapshots in {store.path} have lost the object {lost[0]}")
+    return [found[id] for id in ids]
 
 
 def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> list[str]:

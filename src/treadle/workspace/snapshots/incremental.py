@@ -19,11 +19,11 @@ from treadle.workspace.folder_scan import (
     names_in,
     stamp_of,
 )
+from treadle.workspace.git import FOLDER
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import large_files, limits
 from treadle.workspace.snapshots.cache import SnapshotCache, StoreIndex
 from treadle.workspace.snapshots.store import (
-    FOLDER,
     LargeEntry,
     Metadata,
     SnapshotStore,

@@ -14,19 +14,12 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from treadle.util.files import PRIVATE, is_folder, replacing
-from treadle.workspace.git import Blob
+from treadle.workspace.git import FOLDER, LINK, Blob
 from treadle.workspace.snapshots import large_files
 from treadle.workspace.snapshots.changes import EMPTY_FOLDER, PathChange, PathVersion, read_blobs
 from treadle.workspace.snapshots.large_files import fingerprint, inode_in, set_aside_at
 from treadle.workspace.snapshots.limits import MAX_COPIED_FILE_BYTES
-from treadle.workspace.snapshots.store import (
-    FOLDER,
-    LINK,
-    SnapshotStore,
-    folders_above,
-    kind_of,
-    status_of,
-)
+from treadle.workspace.snapshots.store import SnapshotStore, folders_above, kind_of, status_of
 
 # One name, so that a second try uses up what a first one left.
 DRAFT = ".treadle-restoring"

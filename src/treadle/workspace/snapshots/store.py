@@ -18,10 +18,17 @@ from msgspec.structs import asdict, replace
 
 from treadle.util.files import digest, write_whole
 from treadle.workspace.disposable import ALWAYS_IGNORED
-from treadle.workspace.git import NO_USER_CONFIG, Git, GitError, checkout_of
+from treadle.workspace.git import (
+    EXECUTABLE,
+    LINK,
+    NO_USER_CONFIG,
+    PLAIN,
+    Git,
+    GitError,
+    checkout_of,
+)
 from treadle.workspace.locks import locked
 
-LINK, EXECUTABLE, PLAIN, FOLDER = "120000", "100755", "100644", "040000"
 # These outrank any .gitattributes, so bytes are stored as they are.
 ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 # For a clean-up of the store to end.
