@@ -9,7 +9,6 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import remove_trial_worktree
-from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 
@@ -41,8 +40,7 @@ def remove_attempt(home: Path, attempt: Attempt, *, dry_run: bool = False) -> bo
     worktree = worktree_for(home, attempt.session)
     if not worktree.folder.exists() or is_edited(home, attempt):
         return False
-    others = map(Worktree, worktree.folder.parent.iterdir())
-    if any(other.ready and other.origin == worktree.path for other in others):
+    if worktree.has_dependents:
         return False
     if not dry_run:
         # What a crash then leaves can no longer be chosen, and is not taken for an edit.

@@ -11,6 +11,11 @@ class TreadleError(Exception):
         self.message = message
         self.hint = hint
 
+    @property
+    def as_line(self) -> str:
+        """The message and the hint as sentences on one line, for a list of problems."""
+        return f"{self.message}. {self.hint}".strip()
+
     def __str__(self) -> str:
         """The message and the hint, with a stop that keeps them apart when on one line."""
         stop = "" if self.message.endswith((".", "?", "!", ":", "…")) else "."

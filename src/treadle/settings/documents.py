@@ -159,7 +159,7 @@ def collect(paths: Iterable[Path], read: Callable[[Path], N]) -> Discovered[N]:
             item = read(path)
             items[item.name.casefold()] = item
         except UsageError as error:
-            problems.append(f"{error.message}. {error.hint}".strip())
+            problems.append(error.as_line)
     return Discovered(dict(sorted(items.items())), problems)
 
 

@@ -179,7 +179,7 @@ class InstructionReader:
             try:
                 return read_text(source.path).strip()
             except UsageError as error:
-                self.problems.append(f"{error.message}. {error.hint}".strip())
+                self.problems.append(error.as_line)
         return ""
 
     def _why_unfit(self, source: Source, target: str) -> str:

@@ -61,7 +61,7 @@ def list_left_out(home: Path, cwd: Path, instructions: Instructions | None = Non
         try:
             found.append([*read(home, cwd)])
         except UsageError as error:
-            found.append([f"{error.message}. {error.hint}".strip()])
+            found.append([error.as_line])
     return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*found)))))
 
 

@@ -147,7 +147,7 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[str]]:
             tables[name] = _table(given, source)
             problems += [f"{source}: {why}." for key, why in _IGNORED.items() if given.get(key)]
         except UsageError as error:
-            problems.append(f"{error.message}. {error.hint}".strip())
+            problems.append(error.as_line)
     return tables, problems
 
 

@@ -153,8 +153,7 @@ def discard(own: Worktree, commit: str, withheld: Container[Path] = ()) -> None:
     """
     assert own.origin
     copy_changes_to_parent(own, task := Worktree(own.origin.parent), withheld)
-    others = (Worktree(folder) for folder in own.folder.parent.iterdir())
-    if any(other.ready and other.origin == own.path for other in others):
+    if own.has_dependents:
         return
     with suppress(GitError), own.git(own.origin) as git:
         if git.commit_id(_ref(own)) == commit:

@@ -69,8 +69,7 @@ async def remove_if_discarded(runtime: Runtime, row: SessionRow, dry_run: bool) 
 
 
 def _remove(worktree: Worktree, dry_run: bool) -> bool:
-    others = map(Worktree, worktree.folder.parent.iterdir())
-    if any(other.ready and other.origin == worktree.path for other in others):
+    if worktree.has_dependents:
         return False
     # No diff has shown these, so the user has not discarded them.
     if not is_whole(worktree) or ignored_results(worktree):

@@ -73,6 +73,12 @@ class Worktree(Struct, frozen=True):
         return None
 
     @property
+    def has_dependents(self) -> bool:
+        """Whether another worktree was made from this one, and so still needs it."""
+        others = map(Worktree, self.folder.parent.iterdir())
+        return any(other.ready and other.origin == self.path for other in others)
+
+    @property
     def copy(self) -> WorkingCopy | None:
         """What it was given of the checkout's ignored files, or None until then."""
         return working_copy.read(self.folder)
