@@ -1,1 +1,1 @@
-"""Wires the parts into a Runner, and holds the operations that every front end shares."""
+"""Wires the parts together: the table of features, the runtime and the library's `Runner`."""

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from treadle.app import registry
+from treadle.app import lifecycle, registry
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.settings.home import home_path, prepare
@@ -29,10 +29,10 @@ async def open_runtime(
         env,
         capacity,
         features=registry.features_of,
-        closed_credentials=registry.closed_credentials,
-        explain_failed_job=registry.explain_failed_job,
+        closed_credentials=lifecycle.closed_credentials,
+        explain_failed_job=lifecycle.explain_failed_job,
         take_lease=lease.take,
-        lifecycle=registry.Registry,
+        lifecycle=lifecycle.FeatureLifecycle,
     )
     try:
         yield runtime

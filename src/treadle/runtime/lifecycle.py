@@ -1,6 +1,6 @@
 """What features do for a session at the points where none of its `Feature`s is open.
 
-`sessions` and `undo` call these, and so name no feature. `app/registry.py` implements them.
+`sessions` and `undo` call these, and so name no feature. `app/lifecycle.py` implements them.
 """
 
 from collections.abc import Sequence
