@@ -79,19 +79,12 @@ async def draft(
     caller: CallerResources,
 ) -> Draft:
     """Checks all that can be checked without running anything, and stores nothing."""
-    if unfit := [key for key in REFUSED if options.get(key)]:
-        flag = unfit[0].replace("_", "-")
-        raise UsageError(f"an evaluation takes no --{flag}", "Its runs work on their own.")
-    if request.dry_run and request.predictions is not None:
-        raise UsageError("--dry-run makes no predictions", "Leave one of the two out.")
+    _refuse_unfit_options(request, options)
     directory = working_directory(cwd or ".")
     environment = await variables.for_new_run(runtime, directory, caller, None)
     each_run = _without(options, "max_cost")
     # The config's `fleet` is about runs.
     on_fleet = bool(options.get("fleet"))
-    if not on_fleet and (stray := [key for key in FLEET_OPTIONS if options.get(key)]):
-        flag = stray[0].replace("_", "-")
-        raise UsageError(f"--{flag} is for an evaluation on the fleet", "Add --fleet.")
     proof = _proof_settings(environment, directory, each_run)
     runtime.lifecycle.check_options(proof, (), environment)
     source, contents = await candidates.choose_source(
@@ -99,13 +92,7 @@ async def draft(
     )
     if not on_fleet:
         await require_sandbox(runtime)
-    if request.max_run_cost is not None:
-        each_run |= opt.validate_options({"max_cost": request.max_run_cost}, "--max-run-cost")
-    every = [
-        await _variant(runtime, environment, directory, each_run, choice, request)
-        for choice in ([] if request.dry_run else _choices(request))
-    ]
-    variants = list({each.name: each for each in every}.values())
+    variants = await _variants(runtime, environment, directory, each_run, request)
     check_run_count(source.count * len(variants) * request.repeats)
     predictions, saved_tasks = outputs.destinations(
         request.predictions, request.saved_tasks, source.path
@@ -147,6 +134,17 @@ async def draft(
     )
 
 
+def _refuse_unfit_options(request: EvalRequest, options: opt.Options) -> None:
+    if unfit := [key for key in REFUSED if options.get(key)]:
+        flag = unfit[0].replace("_", "-")
+        raise UsageError(f"an evaluation takes no --{flag}", "Its runs work on their own.")
+    if request.dry_run and request.predictions is not None:
+        raise UsageError("--dry-run makes no predictions", "Leave one of the two out.")
+    if not options.get("fleet") and (stray := [key for key in FLEET_OPTIONS if options.get(key)]):
+        flag = stray[0].replace("_", "-")
+        raise UsageError(f"--{flag} is for an evaluation on the fleet", "Add --fleet.")
+
+
 def _proof_settings(
     environment: RunEnvironment, directory: Path, given: opt.Options
 ) -> RunSettings:
@@ -156,6 +154,23 @@ def _proof_settings(
     values: Any = {key: value for key, value in options.items() if key in kept}
     settings = opt.settings_from(values | {"preflight": False}, str(directory), model="")
     return replace(settings, grant=replace(settings.grant, rules=environment.config.permissions))
+
+
+async def _variants(
+    runtime: Runtime,
+    environment: RunEnvironment,
+    directory: Path,
+    given: opt.Options,
+    request: EvalRequest,
+) -> list[Variant]:
+    """Returns what is compared, each name once. A dry run compares nothing."""
+    if request.max_run_cost is not None:
+        given = given | opt.validate_options({"max_cost": request.max_run_cost}, "--max-run-cost")
+    every = [
+        await _variant(runtime, environment, directory, given, choice)
+        for choice in ([] if request.dry_run else _choices(request))
+    ]
+    return list({each.name: each for each in every}.values())
 
 
 def _choices(request: EvalRequest) -> list[opt.Options]:
@@ -174,7 +189,6 @@ async def _variant(
     directory: Path,
     given: opt.Options,
     choice: opt.Options,
-    request: EvalRequest,
 ) -> Variant:
     # The config's cost is about the whole, and its fallbacks would work under another's name.
     usual = _without(environment.config.options, "max_cost", "fallbacks")

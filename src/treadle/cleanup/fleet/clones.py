@@ -58,6 +58,10 @@ class Clone(Value, frozen=True):
         return [self.own, *self.linked]
 
     @property
+    def idle_seconds(self) -> float:
+        return time.time() - self.own.folder.stat().st_mtime
+
+    @property
     def label(self) -> Label | None:
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode((self.own.folder / LABEL).read_bytes(), type=Label)
@@ -111,21 +115,12 @@ async def sweep_clones(
 
 
 async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, options: SweepOptions) -> str:
+    """Removes a clone if the rules let it go. Returns why it stays, or "" if it went."""
     older_than, dry_run = options.older_than, options.dry_run
     url, label = runtime.env.get(URL_VARIABLE, "").strip(), clone.label
     owner = tree and tree.owner(clone.session)
-    idle = time.time() - clone.own.folder.stat().st_mtime
     if not (tree and owner) or (label and label.created != owner.created):
-        is_deleted = label is not None and label.store == digest(url)
-        # Without the fleet's store, nothing can be told of any clone.
-        unknown = SessionFacts(clone.session, old=bool(url) and not label and idle >= older_than)
-        facts = CloneFacts("deleted" if is_deleted else "unknown", unknown, idle, False, False)
-        if not (reason := why_clone_stays(facts, older_than)) and not dry_run:
-            # A newer session of the same name has the same sandbox folder.
-            await _remove(
-                runtime, clone, label and (replace(label, sessions=[]) if owner else label)
-            )
-        return reason
+        return await _sweep_orphan(runtime, clone, url, options, name_is_reused=bool(owner))
 
     def read(tx: Tx) -> tuple[WorkspaceHistory, Label]:
         rows = tree.working_in(owner.id)
@@ -141,7 +136,7 @@ async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, options: Swe
     facts = CloneFacts(
         "current" if workspace.top in tops else "left" if left else "unrecorded",
         standing,
-        time.time() - left[0] if left else idle,
+        time.time() - left[0] if left else clone.idle_seconds,
         session_files.has_running_command(runtime.job_client, new.jobs),
         pushed=True,
     )
@@ -168,6 +163,23 @@ async def _sweep(runtime: Runtime, clone: Clone, tree: Tree | None, options: Swe
 
     removed = await _remove(runtime, clone, new if is_last else None, is_unchanged)
     return "" if removed else f"session {owner.id} has gone on meanwhile"
+
+
+async def _sweep_orphan(
+    runtime: Runtime, clone: Clone, url: str, options: SweepOptions, *, name_is_reused: bool
+) -> str:
+    """As `_sweep`, for a clone whose session the store at `url` does not have."""
+    label, idle = clone.label, clone.idle_seconds
+    is_deleted = label is not None and label.store == digest(url)
+    # Without the fleet's store, nothing can be told of any clone.
+    is_old = bool(url) and not label and idle >= options.older_than
+    session = SessionFacts(clone.session, old=is_old)
+    facts = CloneFacts("deleted" if is_deleted else "unknown", session, idle, False, False)
+    if not (reason := why_clone_stays(facts, options.older_than)) and not options.dry_run:
+        # A newer session of the same name has the same sandbox folder.
+        rest = replace(label, sessions=[]) if label and name_is_reused else label
+        await _remove(runtime, clone, rest)
+    return reason
 
 
 def _is_pushed(clone: Clone, history: WorkspaceHistory) -> bool:

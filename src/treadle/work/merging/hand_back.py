@@ -20,9 +20,10 @@ from treadle.sessions.caller import CallerResources
 from treadle.settings.options import PROTECT, Options
 from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.work import CONFLICTED
+from treadle.store.sessions import SessionRow
+from treadle.work import CONFLICTED, Refusal
 from treadle.work.fleet import FetchedWork, as_local, require_clone
-from treadle.work.merging.evidence import read_evidence
+from treadle.work.merging.evidence import Evidence, read_evidence
 from treadle.work.merging.proof import proving
 from treadle.work.merging.refusals import CAN_BE_HANDED_BACK, Unproven, indented
 from treadle.work.merging.request import NOBODY, PLAIN
@@ -48,17 +49,7 @@ async def hand_back(runtime: Runtime, session: str, caller: CallerResources) -> 
     if row.parent:
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     lease.refuse_unless_idle(row)
-    evidence = await runtime.db.read(read_evidence, row)
-    worktree = await find_branch(runtime, row)
-    require_clone(row, worktree)
-    if worktree and not evidence.refusal:
-        await _record_known_fault(runtime, row.id)
-        evidence = await runtime.db.read(read_evidence, row)
-    if not (worktree and (refusal := evidence.refusal)):
-        raise Settled(
-            f"session {row.id} has nothing to hand back",
-            f"`treadle merge {row.id}` finds out whether anything is wrong.",
-        )
+    worktree, evidence, refusal = await _find_refusal(runtime, row)
     terms = evidence.history.terms
     options = as_options(terms) if terms else Options()
     # Whatever would keep the run from starting shows before its files change.
@@ -98,6 +89,22 @@ async def hand_back(runtime: Runtime, session: str, caller: CallerResources) -> 
 
     message = run.environment.clean(ev.Message(text))
     return await start.begin(runtime, run._replace(message=message), keep_baseline)
+
+
+async def _find_refusal(runtime: Runtime, row: SessionRow) -> tuple[Worktree, Evidence, Refusal]:
+    """Finds why the work cannot be merged. Raises `Settled` if no reason is known."""
+    evidence = await runtime.db.read(read_evidence, row)
+    worktree = await find_branch(runtime, row)
+    require_clone(row, worktree)
+    if worktree and not evidence.refusal:
+        await _record_known_fault(runtime, row.id)
+        evidence = await runtime.db.read(read_evidence, row)
+    if not (worktree and evidence.refusal):
+        raise Settled(
+            f"session {row.id} has nothing to hand back",
+            f"`treadle merge {row.id}` finds out whether anything is wrong.",
+        )
+    return worktree, evidence, evidence.refusal
 
 
 async def _record_known_fault(runtime: Runtime, session: str) -> None:
