@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.goals.support import write
 from treadle.core.grant import RunSettings
-from treadle.goals import definitions, protection
+from treadle.goals import definitions, protected_files, protection
 from treadle.goals.scope import Ignored
 from treadle.goals.task_tools import Makefile
 from treadle.testing import bash, call, say
@@ -127,7 +127,7 @@ def test_what_defines_a_command(project, command, expected):
 async def test_what_counts_as_a_change(project, home, command, patterns, script, expected):
     session = SimpleNamespace(runtime=SimpleNamespace(home=home), row=SimpleNamespace(root="s"))
     session.state = SimpleNamespace(settings=RunSettings(str(project), "model"))
-    before, _ = protection._take("run", project, patterns or ("tests",), [command])
+    before, _ = protected_files.take_baseline("run", project, patterns or ("tests",), [command])
     subprocess.run(["bash", "-ec", script], cwd=project, check=True)
     assert {each.path for each in await protection.changes(session, project, before)} == expected
 
@@ -162,7 +162,7 @@ async def test_a_makefile_that_is_rewritten_to_true_gives_no_pass(small, run, mo
 async def test_a_fix_in_a_worktree_passes_beside_installed_and_built_files(
     small, run, model, project, monkeypatch
 ):
-    monkeypatch.setattr(protection, "MAX_FILES", 10)
+    monkeypatch.setattr(protected_files, "MAX_FILES", 10)
     write(project, {f"tests/node_modules/{n}/index.js": "" for n in range(20)})
     write(project, {"build/lib/tests/test_calc.py": "", "tests/run.log": ""})
     leaves = "mkdir -p tests/out; mktemp -p tests/out; date +%N | tee tests/*.log build/*/tests/*"

@@ -9,7 +9,7 @@ import pytest
 from tests.goals.support import write
 from tests.settings.support import sized
 from treadle.core.grant import RunSettings
-from treadle.goals import protection
+from treadle.goals import protected_files, protection
 from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, fail, say
 
@@ -41,13 +41,15 @@ def differences(project, home):
     session.state = SimpleNamespace(settings=RunSettings(str(project), "model"))
 
     async def differences(script, *patterns, mend=False):
-        before, _ = protection._take("run", project, patterns or ("tests/**",))
-        protection._copy(before.files, project, home / "originals/s", lambda path: False)
+        before, _ = protected_files.take_baseline("run", project, patterns or ("tests/**",))
+        protected_files.copy_originals(
+            before.files, project, home / "originals/s", lambda path: False
+        )
         subprocess.run(["bash", "-ec", script], cwd=project, check=True)
         found = await protection.changes(session, project, before)
         if mend:
             assert found
-            subprocess.run(["bash", "-c", remedies(protection.explain(found))], cwd=project)
+            subprocess.run(["bash", "-c", remedies(protected_files.explain(found))], cwd=project)
             found = await protection.changes(session, project, before)
         return {change.path for change in found}
 

@@ -19,7 +19,7 @@ from treadle.core.text import one_line
 from treadle.evals.isolation.copies import TaskCopy
 from treadle.evals.placements import in_clone
 from treadle.evals.plan import task_of
-from treadle.goals import checks, protection
+from treadle.goals import checks, protected_files, protection
 from treadle.goals.checks import Check
 from treadle.goals.feature import run_until
 from treadle.goals.preflight import trial_of
@@ -98,7 +98,9 @@ class TaskProver(Feature):
         with_totals = tuple(each.command for each in results if totals_passes(each.output))
         return TaskProof("proven", check_passed=True, with_totals=with_totals)
 
-    async def _check_unfixed(self, terms: Terms) -> tuple[list[Check], list[protection.Difference]]:
+    async def _check_unfixed(
+        self, terms: Terms
+    ) -> tuple[list[Check], list[protected_files.Difference]]:
         """Tries the checks as a run's preflight does, but gives them all their time."""
         session = self.session
         before = await protection.baseline(session) if terms.protect else None
@@ -110,7 +112,9 @@ class TaskProver(Feature):
         return [each for each in results if not each.passed], written
 
 
-def _without_a_fix(failed: Sequence[Check], written: Sequence[protection.Difference]) -> TaskProof:
+def _without_a_fix(
+    failed: Sequence[Check], written: Sequence[protected_files.Difference]
+) -> TaskProof:
     if written:
         return TaskProof("unfit", _writes(written))
     if unstarted := [each for each in failed if _LACKS_A_PROGRAM.search(each.output)]:
@@ -124,11 +128,11 @@ def _unfit(reason: str, check: Check) -> TaskProof:
     return TaskProof("unfit", reason, "\n".join([str(check), *lines]), unstarted=unstarted)
 
 
-def _writes(written: Sequence[protection.Difference]) -> str:
+def _writes(written: Sequence[protected_files.Difference]) -> str:
     return f"its check changes protected files: {_paths(written)}"
 
 
-def _paths(found: Sequence[protection.Difference]) -> str:
+def _paths(found: Sequence[protected_files.Difference]) -> str:
     return one_line(", ".join(each.path for each in found), 200)
 
 

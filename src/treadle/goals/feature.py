@@ -21,7 +21,7 @@ from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State
 from treadle.core.text import one_line
-from treadle.goals import alterations, checks, protection, stalls
+from treadle.goals import alterations, checks, protected_files, protection, stalls
 from treadle.goals.checks import PREFLIGHT_CHECKS, ROUND_CHECKS
 from treadle.goals.judge import brief_for_judge, judge
 from treadle.goals.stalls import STALL_ROUNDS, Failures, Moment
@@ -319,7 +319,7 @@ def holds_adopted_pass(state: State) -> bool:
 
 async def run_until(
     session: Session, terms: Terms, prefix: str
-) -> tuple[list[checks.Check], list[protection.Difference]]:
+) -> tuple[list[checks.Check], list[protected_files.Difference]]:
     """Runs the `--until` commands, under names that begin with `prefix`.
 
     Returns their results, and the protected files that differ once they have ended.
@@ -336,8 +336,8 @@ async def run_until(
     return results, await protection.after_checks(session, checks.idle_since(session, prefix))
 
 
-def _differing(found: Sequence[protection.Difference]) -> RoundFailure | None:
-    names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
+def _differing(found: Sequence[protected_files.Difference]) -> RoundFailure | None:
+    names, text = one_line(", ".join(each.path for each in found)), protected_files.explain(found)
     return RoundFailure(f"protected files differ: {names}", text) if found else None
 
 

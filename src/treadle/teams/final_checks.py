@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec.structs import astuple
 
 from treadle.core import events as ev
-from treadle.goals import checks, protection
+from treadle.goals import checks, protected_files, protection
 from treadle.goals.checks import ROUND_CHECKS, Check
 from treadle.goals.feature import run_until
 from treadle.goals.judge import Judgement, judge
@@ -59,7 +59,7 @@ async def verify(session: Session, task: Task) -> None:
 
 async def _tampering(session: Session) -> str:
     found = await protection.current_changes(session)
-    return protection.explain(found) if found else ""
+    return protected_files.explain(found) if found else ""
 
 
 def _tree(worktree: Worktree) -> str:

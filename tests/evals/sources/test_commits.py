@@ -13,7 +13,7 @@ from treadle.core.errors import UsageError
 from treadle.evals.results import SkippedTask
 from treadle.evals.sources.commits import from_commits
 from treadle.evals.task import EvalTask
-from treadle.goals import protection
+from treadle.goals import protected_files
 
 
 def both(text, folder=""):
@@ -27,10 +27,10 @@ def found(folder, until="true", **options):
 def assert_the_fix_is_allowed(task, folder):
     """Takes the baseline as a run does, and applies the fix."""
     checkout(task, folder, task.tests)
-    before, _ = protection._take("run", task.cwd(folder), task.protect, task.until)
+    before, _ = protected_files.take_baseline("run", task.cwd(folder), task.protect, task.until)
     (folder.parent / "fix").write_bytes(task.fix.encode())
     git(folder, "apply", "--whitespace=nowarn", "../fix")
-    assert protection.differences(task.cwd(folder), before, folder) == []
+    assert protected_files.differences(task.cwd(folder), before, folder) == []
 
 
 def test_the_two_patches_make_the_commit_whatever_it_holds(project, tmp_path):

@@ -19,7 +19,8 @@ from treadle.core.events import Message
 from treadle.core.grant import Ceiling, RunSettings
 from treadle.core.mail import Say
 from treadle.core.text import counted, dollars, one_line
-from treadle.goals.protection import BASELINE, Baseline, differences
+from treadle.goals.protected_files import Baseline, differences
+from treadle.goals.protection import BASELINE
 from treadle.loops import briefing, findings, queue, tables
 from treadle.loops.definition import FORGE_VARIABLES, Loop
 from treadle.loops.follow import Allowance

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from treadle.core import events as ev
 from treadle.core.keys import Note
-from treadle.goals import protection
-from treadle.goals.protection import BASELINE, Baseline, Difference
+from treadle.goals import protected_files
+from treadle.goals.protected_files import Baseline, Difference
+from treadle.goals.protection import BASELINE
 from treadle.runtime.questions import NO_SANDBOX_ANSWER, NoSandboxAnswer
 from treadle.sandbox.allowed_hosts import ANSWERS
 from treadle.store import sessions
@@ -172,7 +173,7 @@ def tampering(
     if isinstance(worktree, FetchedWork):
         differing = _differences_in(git, found.tip, worktree.inside, evidence.baseline)
     else:
-        differing = protection.differences(cwd, evidence.baseline, Path(os.devnull))
+        differing = protected_files.differences(cwd, evidence.baseline, Path(os.devnull))
     return [
         each for each in differing if os.path.relpath(cwd / each.path, worktree.path) in changed
     ]
@@ -187,4 +188,4 @@ def _differences_in(git: Git, commit: str, inside: str, baseline: Baseline) -> l
         Git(top).run("init", "--quiet", "--template=", f"--object-format={hashes}")
         (top / ".git/objects/info/alternates").write_bytes(os.fsencode(objects))
         open_checkout(top).run("read-tree", "--reset", "-u", git.tree_id(commit))
-        return protection.differences(top / inside, baseline, Path(os.devnull))
+        return protected_files.differences(top / inside, baseline, Path(os.devnull))
