@@ -14,7 +14,7 @@ from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
-from treadle.jobs.sandbox.layout import Layout
+from treadle.jobs.sandbox.layout import Layout, access
 from treadle.policy import paths
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.seal import OUTPUTS
@@ -168,6 +168,14 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
         )
 
     return await asyncio.to_thread(explain)
+
+
+def unwritable(session: Session, top: Path, names: Iterable[str]) -> list[str]:
+    """Picks those of the paths from `top` that a confined command cannot change."""
+    launch = Launch(("sh",), session.cwd, session.command_env())
+    temp = session.runtime.shared(Sandboxes).resources_of(session.id).temp
+    grants = _restricted(session, launch, temp, ())[1].grants()
+    return [name for name in names if access(top / name, grants) != "write"]
 
 
 def _worktree_for(session: Session, folder: Path) -> "Worktree | None":

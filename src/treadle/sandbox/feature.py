@@ -19,7 +19,6 @@ from treadle.core.text import one_line, path_text
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
-from treadle.jobs.sandbox.layout import access
 from treadle.runtime.feature import Feature
 from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.seal import OUTPUTS
@@ -234,10 +233,7 @@ class ClosedFiles(Feature):
             self._remarks += filter(None, [await publish(session.runtime.home, session.cwd)])
 
         def closed(paths: Sequence[str]) -> list[str]:
-            launch = Launch(("sh",), session.cwd, session.command_env())
-            temp = session.runtime.shared(Sandboxes).resources_of(session.id).temp
-            grants = confinement._restricted(session, launch, temp, ())[1].grants()
-            return [path for path in paths if access(index.top / path, grants) != "write"]
+            return confinement.unwritable(session, index.top, paths)
 
         # An index that git cannot read is no checkout's doing.
         with suppress(UsageError, OSError):
