@@ -85,6 +85,8 @@ class Night:
             finally:
                 self._clear_up()
             self.seen.refusals = model.refusals
+            self.counts["edits by the user"] = sum(each.edits for each in self._projects.values())
+            self.counts["requests"] = len(model.requests)
 
     def _furnish(self, config: str) -> None:
         you, path = self._home.parent, os.environ["PATH"]
@@ -202,7 +204,7 @@ class Night:
             seen.firings[loop] = len(product.ask(f"/api/loops/{loop}/history?limit=1000"))
         product.run("report")
         product.run("stop", "--all")
-        seen.leftovers["branches"] = shop.git("branch", "--list", "treadle/*").split()
+        seen.leftovers["branches"] = shop.branches("treadle/*")
         seen.leftovers["worktrees"] = shop.git("worktree", "list").splitlines()[1:]
         seen.leftovers["open files"] = self._settled(self._open_files)
         assert product.daemon.end(signal.SIGTERM) == 0, "the daemon did not end on SIGTERM"

@@ -15,7 +15,6 @@ import threading
 import venv
 import zipfile
 from importlib import metadata
-from itertools import count
 from pathlib import Path
 
 from soak import credentials
@@ -43,7 +42,7 @@ EDITS = (
     "mkdir -p notes; echo {n} > notes/{slot}.txt",
     "echo {n} >> journal.txt; git add journal.txt; git commit -qm 'Note {n}' journal.txt",
     "echo {n} > cache-{slot}.db",
-    "git branch -f topic-{slot}",
+    "git update-ref refs/heads/topic-{slot} HEAD",
 )
 SLOTS = 20
 
@@ -75,7 +74,7 @@ class Project:
         self.path, self.twin = path, twin
         # The user does one thing at a time.
         self.hands = threading.RLock()
-        self._edits = count()
+        self.edits = 0
         for folder in (path, twin):
             shutil.copytree(TEMPLATE, folder, ignore=shutil.ignore_patterns(*UNCOMPARED))
             (folder / ".gitignore").write_text(IGNORED)
@@ -102,7 +101,8 @@ class Project:
 
     def edit(self) -> None:
         with self.hands:
-            n = next(self._edits)
+            n = self.edits
+            self.edits += 1
             self.do(EDITS[n % len(EDITS)].format(n=n, slot=n // len(EDITS) % SLOTS))
 
     def accept_merge(self) -> None:
@@ -111,6 +111,10 @@ class Project:
 
     def git(self, *arguments: str) -> str:
         return git(self.path, *arguments)
+
+    def branches(self, pattern: str) -> list[str]:
+        """`git branch` would die if it met a worktree that is half made."""
+        return self.git("for-each-ref", "--format=%(refname)", f"refs/heads/{pattern}").split()
 
     def tree_with(self, *arguments: str, input: str | None = None) -> str:
         """The tree of `HEAD` after a git command that changes an index, which is not the user's."""

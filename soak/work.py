@@ -50,7 +50,7 @@ class Work:
         project, detached = self._desk, number % 2 == 1
         user = self._begin(f"checkout{number}", _editing(project))
         user.start("greet", project.path, detached=detached)
-        user.see_out()
+        assert (status := user.see_out()) == "completed", status
         before_the_goal = user.events()[-1]["seq"]
         user.start("checkout", project.path, detached=detached, until=check_of(user.name))
         user.steer()
@@ -114,7 +114,7 @@ class Work:
             moves = project.git("reflog", "show", "--format=%gs", f"treadle/{user.session}")
             merges = sum(move.startswith("merge ") for move in moves.splitlines())
             self._seen.step_merges[user.name] = merges
-            steps = project.git("branch", "--list", f"treadle/{user.session}+*").split()
+            steps = project.branches(f"treadle/{user.session}+*")
             self._seen.leftovers[f"branches of {user.name}'s steps"] = steps
             self._merge(user, "all")
             self._delete(user)
@@ -168,8 +168,9 @@ class Work:
         code = project.git("rev-parse", f"{tree}:src/shop")
         self._seen.passes.append(Pass(check, passes[-1].get("tree") or tree, tree, code))
         # A steer that comes late starts another run, which first tries its check.
+        preflights = sum(event.get("topic") == "preflight" for event in own)
         runs = sum(event["type"] == "run_started" for event in own)
-        self._seen.asked_again[check] += runs - 1 - piece.name.startswith("checkout")
+        self._seen.asked_again[check] += min(preflights, runs) - bool(preflights)
 
     def _merge(self, user: User, check: str) -> None:
         project = self._shop
