@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 from treadle.core.errors import StoreError
 from treadle.store.database import Tx
 
+CHECKPOINT_TRIES = 200
+CHECKPOINT_PAUSE_SECONDS = 0.05
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -87,7 +90,13 @@ def shrink(connection: sqlite3.Connection) -> bool:
     # It needs space for a second copy. Without that, free pages stay, and hold only zeros.
     with suppress(sqlite3.DatabaseError):
         connection.execute("VACUUM")
-    return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    for _ in range(CHECKPOINT_TRIES):
+        busy, pages, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        # SQLite waits for readers, but not for another's checkpoint, which a VACUUM sets off.
+        if not (busy and pages == -1):
+            break
+        time.sleep(CHECKPOINT_PAUSE_SECONDS)
+    return not busy
 
 
 @contextmanager
