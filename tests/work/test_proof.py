@@ -99,6 +99,15 @@ async def test_a_pass_that_rests_on_a_dirty_submodule_is_caught(night, project, 
 
 
 @slow
+async def test_a_refusal_does_not_blame_packages_that_were_only_imported(night, project):
+    commit(project, {".gitignore": "vendor/\n__pycache__/\n"})
+    write(project, {"vendor/package/__init__.py": ""})
+    await night.does("echo 2 > a; mkdir vendor/package/__pycache__", until="test ! -e rival")
+    commit(project, {"rival": ""})
+    assert "ignored files" not in (await night.refused(Unproven, "failed on the")).message
+
+
+@slow
 @pytest.mark.parametrize("way", ["install", "setup"])
 async def test_work_that_needs_a_new_dependency_has_a_way_on(night, project, configure, way):
     install = "mkdir -p node_modules/new"

@@ -155,7 +155,7 @@ def _has_only_what_it_was_given(worktree: Worktree, found: Candidate) -> bool:
 def changed_ignored(worktree: Worktree) -> list[str]:
     """Lists the ignored files and folders that a run made or changed, which no merge brings."""
     with suppress(GitError, OSError):
-        return touched_entries(worktree) if worktree.ready and worktree.copy else []
+        return touched_entries(worktree, surely=True) if worktree.ready and worktree.copy else []
     return []
 
 

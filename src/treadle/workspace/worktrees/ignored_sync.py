@@ -59,10 +59,11 @@ def ignored_entries(worktree: Worktree) -> list[Path]:
     return sorted(path for path in found if path.parent.resolve() == path.parent)
 
 
-def touched_entries(worktree: Worktree) -> list[str]:
+def touched_entries(worktree: Worktree, *, surely: bool = False) -> list[str]:
     """Lists the ignored files and folders that were made, changed or removed since it got them.
 
-    It goes by the time of the last change to each inode, which no command can set back.
+    It goes by the time of the last change to each inode, which no command can set back. A folder
+    that has gained a cache looks just like one that has lost a file, and `surely` leaves it out.
     """
     copy = worktree.copy or WorkingCopy()
 
@@ -74,7 +75,9 @@ def touched_entries(worktree: Worktree) -> list[str]:
         except OSError:
             return True
         inner = list_folder(path) if stat.S_ISDIR(status.st_mode) else ()
-        return status.st_ctime_ns > copy.given_at or any(is_touched(each.path) for each in inner)
+        is_excused = surely and any(each.name in PYTHON_CACHES for each in inner)
+        is_newer = status.st_ctime_ns > copy.given_at and not is_excused
+        return is_newer or any(is_touched(each.path) for each in inner)
 
     entries = {*ignored_entries(worktree), *(worktree.path / path for path in copy.brought)}
     return sorted(os.path.relpath(at, worktree.path) for at in entries if is_touched(str(at)))
