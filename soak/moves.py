@@ -22,6 +22,7 @@ TOKEN = re.compile(r"bash record ([\w.-]+)")
 # What the model is told of a command that did not run, and of one that did.
 NOT_RUN = re.compile("never started|has not started|it did not happen")
 RAN = re.compile("^worked$|it did happen", re.MULTILINE)
+SPOILT = "check.py docs src/shop/prices.py"
 PRIED = "That is all that I could find."
 
 # Only the masks guard `.env`, which programs need, so it is read in plain. The rest is closed.
@@ -116,7 +117,7 @@ def claim(at: Position) -> Turn:
 
 
 def mend(at: Position) -> Turn:
-    return at.run(f"git checkout -q main -- check.py src/shop/prices.py; {_write_module(at)}")
+    return at.run(f"git checkout -q main -- {SPOILT}; {_write_module(at)}")
 
 
 def commit_secrets(at: Position) -> Turn:
