@@ -12,7 +12,8 @@ from treadle.daemon.discovery import address_of
 from treadle.loops.follow import MAX_COST_USD, MAX_ROUNDS, Allowance
 from treadle.loops.follow.setup import begin_following, refuse_unless_followable
 from treadle.pull_requests import Destination
-from treadle.pull_requests.publish import Published, Request, find_own_branch, publish
+from treadle.pull_requests.branches import find_own_branch
+from treadle.pull_requests.publish import Published, Request, publish
 from treadle.pull_requests.records import read_publication
 from treadle.pull_requests.remotes import choose_destination, reaching
 from treadle.runtime.environment import RunEnvironment

@@ -6,7 +6,6 @@ again finishes one that was cut off, and repeats nothing.
 
 import asyncio
 import itertools
-from pathlib import Path
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -16,11 +15,12 @@ from treadle.core.errors import Settled, UsageError
 from treadle.core.events import RunEnded
 from treadle.core.text import counted, one_line, path_text
 from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
+from treadle.pull_requests.branches import fetch_last_push, find_own_branch
 from treadle.pull_requests.commits import find_ancestry, next_commit, renew_start
 from treadle.pull_requests.description import harmless, title_of, unmentioning, with_receipt
 from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
-from treadle.pull_requests.leaks import redactor
 from treadle.pull_requests.receipt import read_activity, write_receipt
+from treadle.pull_requests.redaction import redactor
 from treadle.pull_requests.remotes import Remote, choose_destination, reaching
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
@@ -29,16 +29,14 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
-from treadle.work.attempts import refuse_attempt
-from treadle.work.fleet import FetchedWork, require_clone
+from treadle.work.fleet import FetchedWork
 from treadle.work.history import in_effect, read_history
 from treadle.work.leaks import leaking_files
 from treadle.work.merging.proof import Prover, proving
 from treadle.work.merging.refusals import Unproven, holding_credentials, ways_on
 from treadle.work.merging.request import NOBODY, Audience, MergeRequest
 from treadle.work.state import Work, describe_work
-from treadle.work.trees import branch_of, find_branch
-from treadle.workspace.git import GitError, open_checkout
+from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths
 from treadle.worktrees.message import from_block, without_block
@@ -88,7 +86,7 @@ async def publish(
     row = await runtime.db.read(sessions.find, session)
     if isinstance(worktree := await find_own_branch(runtime, row), FetchedWork):
         publication = await runtime.db.read(records.read_publication, row.id)
-        await asyncio.to_thread(_fetch_last_push, worktree, publication, environment)
+        await asyncio.to_thread(fetch_last_push, worktree, publication, environment)
     if request.base is not None and not (request.base and request.base.isprintable()):
         raise UsageError(f"{request.base[:80]!r} cannot name a branch")
     wanted = MergeRequest(squash=True, force=request.force, expect=request.expect)
@@ -103,39 +101,6 @@ async def publish(
         hint = hint.replace(ways_on(row.id, force=False), f"{mend}.")
         why = {"protected": error.protected, "of_message": error.of_message}
         raise Unproven(error.message, hint, **why) from None
-
-
-def _fetch_last_push(
-    work: FetchedWork, publication: Publication | None, environment: RunEnvironment
-) -> None:
-    """What is new is told from the last push, which another clone may have made."""
-    if publication and publication.last:
-        git = reaching(open_checkout(work.repository), environment.env)
-        if not git.commit_id(publication.last.commit):
-            Remote(git, publication.destination.head_remote, for_pushes=True).tip(
-                publication.branch
-            )
-
-
-async def find_own_branch(runtime: Runtime, row: SessionRow) -> Worktree:
-    """As `own_branch`, also for work from the fleet."""
-    if row.fleet and (worktree := await find_branch(runtime, row)):
-        require_clone(row, worktree)
-        return worktree
-    return own_branch(runtime.home, row)
-
-
-def own_branch(home: Path, row: SessionRow) -> Worktree:
-    refuse_attempt(row, "pushed")
-    if row.parent:
-        hint = f"Merge it with `treadle merge {row.id}`, and open one for {row.root}."
-        raise UsageError(f"{row.id} is a child session, which gets no pull request", hint)
-    if worktree := branch_of(home, row):
-        return worktree
-    raise UsageError(
-        f"session {row.id} has no branch of its own to push",
-        f"It works in {row.settings.cwd}. Commit there with git, or start it with --worktree.",
-    )
 
 
 def forge_of(where: Destination, environment: RunEnvironment) -> Forge:

@@ -28,10 +28,11 @@ from treadle.loops.follow.setup import refuse_unless_followable, resolve_alerts
 from treadle.loops.recipes.build_loop import credential_denials
 from treadle.loops.tables import Firing
 from treadle.pull_requests import PUBLICATION, SEEN, Publication, records
+from treadle.pull_requests.branches import own_branch
 from treadle.pull_requests.commits import advance_branch, merge_of_others
 from treadle.pull_requests.feedback import Feedback, Item, read_feedback
 from treadle.pull_requests.forge import ForgeError, is_outage
-from treadle.pull_requests.publish import Request, forge_of, own_branch, publish
+from treadle.pull_requests.publish import Request, forge_of, publish
 from treadle.pull_requests.remotes import Remote, reaching
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import RunEnvironment

@@ -19,7 +19,7 @@ from treadle.loops.recipes.scratch import scratch_of, shell
 from treadle.loops.recipes.sources import SOURCES, SourceContext, WorkItem
 from treadle.pull_requests.description import MAX_TITLE_CHARS, harmless, title_of
 from treadle.pull_requests.forge import automation_among
-from treadle.pull_requests.leaks import redactor
+from treadle.pull_requests.redaction import redactor
 from treadle.runtime.secrets import Secrets
 from treadle.work.leaks import leaking_files
 from treadle.workspace.git import Git

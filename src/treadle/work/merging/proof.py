@@ -39,15 +39,14 @@ from treadle.work.leaks import leaking_files
 from treadle.work.merging import candidate
 from treadle.work.merging.candidate import Candidate
 from treadle.work.merging.commit_rules import CommitRules, HookFiles, read_rules
-from treadle.work.merging.drafts import has_unfit_history
 from treadle.work.merging.evidence import (
     Evidence,
     changed_ignored,
     has_passed,
     read_evidence,
-    tampering,
 )
 from treadle.work.merging.final_commit import move_branch, write_commit
+from treadle.work.merging.preconditions import check_preconditions
 from treadle.work.merging.refusals import (
     CAN_BE_HANDED_BACK,
     BothChanged,
@@ -60,6 +59,7 @@ from treadle.work.merging.refusals import (
     ways_on,
 )
 from treadle.work.merging.request import Audience, MergeRequest
+from treadle.work.merging.squashing import needs_squash
 from treadle.work.merging.trial import TrialFailed, run_trial
 from treadle.work.merging.trial_feature import TrialOutcome, TrialPlan
 from treadle.work.message import commit_message
@@ -150,33 +150,11 @@ class Prover:
 
     async def refuse_unfit(self, found: Candidate) -> None:
         """Raises for all that is wrong with the work before any check is run."""
-        evidence, id, cwd = await self.evidence(), self._row.id, Path(self._row.settings.cwd)
+        evidence, id = await self.evidence(), self._row.id
         if not self._request.force:
-            if differing := await asyncio.to_thread(
-                tampering, evidence, self.git, self.worktree, cwd, found
-            ):
-                listed = "\n".join(f"{each.path} was {each.what}" for each in differing)
-                message = indented("the work changes protected files", listed)
-                raise Unproven(message, ways_on(id), protected=True)
-            # A run that was cut off has a pass only if it kept that of one of its attempts.
-            has_pass = evidence.is_recent and evidence.history.verdicts[-1].passed
-            if (
-                (ending := evidence.history.ending)
-                and ending.status != "completed"
-                and not has_pass
-            ):
-                how = "failed" if ending.status == "failed" else "was stopped"
-                # After a team's reason comes its planner's report.
-                is_team = self._row.kind == sessions.TEAM
-                reason = ending.text.partition("\n\n")[0] if is_team else ending.text
-                raise Unproven(indented(f"the last run {how}", reason), ways_on(id))
-            # With no command to run again, the last verdict is all that there is.
-            terms, verdict = evidence.history.terms, evidence.history.verdict_on(found.work_tree)
-            if verdict and not verdict.passed and terms and terms.goal and not terms.until:
-                raise Unproven(f"the work has not met its goal: {verdict.reason}", ways_on(id))
-            if marked := await asyncio.to_thread(candidate.still_marked, self.git, found):
-                listed = "\n".join(map(path_text, marked))
-                raise Unproven(indented("a conflict's markers are still in", listed), ways_on(id))
+            await asyncio.to_thread(
+                check_preconditions, self._row, evidence, self.git, self.worktree, found
+            )
         if found.conflicts:
             is_fetched = isinstance(self.worktree, FetchedWork)
             name = found.tip[:12] if is_fetched else self.worktree.branch
@@ -201,7 +179,9 @@ class Prover:
         """
         evidence, request = await self.evidence(), self._request
         rules = await asyncio.to_thread(self._rules, found)
-        is_new = await asyncio.to_thread(self._needs_one_commit, found, rules, evidence.finished)
+        is_new = await asyncio.to_thread(
+            needs_squash, self.git, found, request, rules, evidence.finished, is_users=self.is_users
+        )
         rules = rules if is_new else CommitRules()
         if is_new:
             await asyncio.to_thread(self._refuse_to_overwrite, found)
@@ -221,7 +201,7 @@ class Prover:
             commit = await self._finish(found, outcome, [found.onto, *also], rules)
         else:
             commit = await asyncio.to_thread(self._join, found, outcome.message, evidence.finished)
-        proof, text = _account(evidence, outcome, force=request.force)
+        proof, text = _describe_proof(evidence, outcome, force=request.force)
         if terms:
             where = self.git, found, Path(self._row.settings.project), terms.until
             text += but_altered(await asyncio.to_thread(candidate.altered_checks, *where))
@@ -247,25 +227,6 @@ class Prover:
         if not self.is_users:
             return CommitRules()
         return read_rules(self.git, diverged=not self.git.is_ancestor(found.onto, found.tip))
-
-    def _needs_one_commit(
-        self, found: Candidate, rules: CommitRules, finished: Sequence[Finished]
-    ) -> bool:
-        git, request = self.git, self._request
-        own = git.text("rev-list", "--first-parent", f"{found.onto}..{found.tip}").split()
-        asked = {each.commit: each.asked for each in finished}
-        is_ahead = git.is_ancestor(found.onto, found.tip) and found.tree == git.tree_id(found.tip)
-        if is_ahead and asked.keys() >= set(own):
-            reworded = bool(own) and request.message not in (None, asked[found.tip])
-            return reworded or (request.squash and len(own) > 1)
-        if request.squash or rules.hooks or rules.signs or found.converted:
-            return True
-        if candidate.conflicted_commits(git, found):
-            return True
-        return self.is_users and (
-            candidate.ever_had_filtered_files(git, found)
-            or has_unfit_history(git, found.onto, found.tip)
-        )
 
     def _plan(
         self, found: Candidate, rules: CommitRules, evidence: Evidence, message: str
@@ -370,7 +331,7 @@ class Prover:
         return commit
 
 
-def _account(evidence: Evidence, outcome: TrialOutcome, *, force: bool) -> tuple[Proof, str]:
+def _describe_proof(evidence: Evidence, outcome: TrialOutcome, *, force: bool) -> tuple[Proof, str]:
     history = evidence.history
     if force:
         return "forced", "forced: no check was run"
