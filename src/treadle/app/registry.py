@@ -32,6 +32,7 @@ from treadle.store.sessions import (
     EVAL,
     EVAL_PROOF,
     EVAL_RUN,
+    INIT_TRIAL,
     JUDGE,
     MERGE_TRIAL,
     PLANNER,
@@ -238,7 +239,7 @@ FEATURES = (
     Row("work.merging.trial_feature:MergeTrial", lambda run: run.row.kind == MERGE_TRIAL),
     Row("evals.proofs:TaskProver", lambda run: run.row.kind == EVAL_PROOF),
     Row("evals.feature:features", lambda run: run.row.kind == EVAL),
-    Row("onboarding.trial:TrialFeature", lambda run: run.row.kind == "trial"),
+    Row("onboarding.trial:TrialFeature", lambda run: run.row.kind == INIT_TRIAL),
     Row(
         "external_agents.feature:ExternalAgent",
         lambda run: run.has_model and (run.config.acp or is_agent(run.settings.model)),

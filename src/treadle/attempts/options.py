@@ -9,12 +9,12 @@ from treadle.core.grant import RunSettings
 from treadle.runtime import budget
 from treadle.runtime.lifecycle import Draft
 from treadle.settings.options import GOAL, MOST_ATTEMPTS, PLAN, UNTIL, with_model
-from treadle.store.sessions import EVAL, MERGE_TRIAL, REVIEW, TEAM
+from treadle.store.sessions import EVAL, INIT_TRIAL, MERGE_TRIAL, REVIEW, TEAM
 from treadle.workspace.git import Git, checkout_of
 from treadle.worktrees import WORKTREE
 
-# The kinds of session that do no work of their own. The last is `treadle init`'s.
-_WITHOUT_WORK = (REVIEW, MERGE_TRIAL, "trial")
+# The kinds of session that do no work of their own.
+_WITHOUT_WORK = (REVIEW, MERGE_TRIAL, INIT_TRIAL)
 
 
 async def settled(run: Draft) -> RunSettings:

@@ -130,7 +130,9 @@ async def has_changed_files(runtime: Runtime, session: str, after: int) -> bool:
     return bool(found)
 
 
-class Standing(NamedTuple):
+class MergeContext(NamedTuple):
+    """What the review page shows beside the work's state."""
+
     # Why the last merge was refused, for as long as that can be handed back.
     refusal: str
     # The checks' results are of the work's present tree, and not of an earlier one.
@@ -141,7 +143,7 @@ class Standing(NamedTuple):
     cut_off: str
 
 
-async def standing_of(runtime: Runtime, work: Work) -> Standing:
+async def merge_context(runtime: Runtime, work: Work) -> MergeContext:
     row = await runtime.db.read(sessions.find, work.session)
     found = await runtime.db.read(read_evidence, row)
     refusal = found.refusal.text if found.refusal else ""
@@ -151,7 +153,7 @@ async def standing_of(runtime: Runtime, work: Work) -> Standing:
 
         checkout = await users_clone(runtime, row)
     cut_off = await runtime.db.read(read_cut_off, row)
-    return Standing(refusal, bool(found.history.verdict_on(work.tree)), checkout, cut_off)
+    return MergeContext(refusal, bool(found.history.verdict_on(work.tree)), checkout, cut_off)
 
 
 async def object_store(runtime: Runtime, session: str) -> Git:

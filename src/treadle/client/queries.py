@@ -96,7 +96,10 @@ def choose_clone(runtime: Runtime, directory: str) -> None:
 
 def _last_used(tx: Tx, row: SessionRow) -> float:
     """Gives the time when the user's latest run in the session last worked, or 0."""
-    if row.kind in ("trial", sessions.EVAL) or sessions.MANAGED.get(row.settings) is not None:
+    if (
+        row.kind in (sessions.INIT_TRIAL, sessions.EVAL)
+        or sessions.MANAGED.get(row.settings) is not None
+    ):
         return 0
     if MANAGER.get(row.settings):
         # The ending of each of its tasks wakes it.

@@ -18,8 +18,8 @@ from treadle.util.files import digest
 MAX_SENT_BACK = 8
 # The kinds of session that Claude Code has nothing like.
 WITHOUT_LIFECYCLE = (
-    *(sessions.CONSULT, sessions.MERGE_TRIAL, sessions.REVIEW, sessions.EVAL, "trial"),
-    *(sessions.TEAM, sessions.PLANNER, sessions.JUDGE),
+    *(sessions.CONSULT, sessions.MERGE_TRIAL, sessions.REVIEW, sessions.EVAL),
+    *(sessions.TEAM, sessions.PLANNER, sessions.JUDGE, sessions.INIT_TRIAL),
 )
 
 # The latest run that SessionStart has been heard in, and the digest of its latest compaction.

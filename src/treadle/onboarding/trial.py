@@ -27,11 +27,10 @@ from treadle.sessions.validation import new_id
 from treadle.settings import options as opt
 from treadle.settings.tables import WorkspaceConfig
 from treadle.store import log
+from treadle.store.sessions import INIT_TRIAL
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import destroy_worktree
 from treadle.worktrees.feature import BRANCH, worktree_for
-
-KIND = "trial"
 
 
 class TrialResult(NamedTuple):
@@ -76,7 +75,7 @@ async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver
         detached=False,
         on_fleet=False,
         title="treadle init",
-        kind=KIND,
+        kind=INIT_TRIAL,
     )
     return await begin(runtime, run)
 

@@ -20,6 +20,8 @@ CONSULT = "consult"
 # Nor one of this kind, which has no model and tries a merge in a worktree that is thrown away.
 MERGE_TRIAL = "merge-trial"
 UNLISTED = (CONSULT, MERGE_TRIAL)
+# The kind of the session in which `treadle init` tries the checks that it has found.
+INIT_TRIAL = "trial"
 # The kinds of a team's task, of its planner and its workers, and of a judge or a reviewer.
 TEAM, PLANNER, WORKER, JUDGE = "team", "planner", "worker", "judge"
 # The kind of one of a run's attempts. Its job's id is this, a dot and its number.

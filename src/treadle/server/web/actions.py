@@ -10,8 +10,8 @@ from treadle.core.text import one_line
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, HttpCall
 from treadle.server.web.rendering import PageUpdate, change, fragment
-from treadle.server.web.standing import read_standing
 from treadle.server.web.submit import DETACHED, Key, Send, Sends
+from treadle.server.web.work_status import read_work_status
 from treadle.slash.undo import take_back
 from treadle.undo.operations import diff
 
@@ -56,7 +56,7 @@ async def _undo(runtime: Runtime, send: Send, id: str, run: int) -> PageUpdate:
 
 async def _while_undoable(runtime: Runtime, id: str, run: int) -> queries.SessionRow:
     row = await queries.find(runtime, id)
-    work, undoable = await read_standing(runtime, row)
+    work, undoable = await read_work_status(runtime, row)
     if work and work.state == "merged":
         hint = "Nothing was undone. To take a merge back, revert it with git."
         raise Settled(f"the work has been {work.text}", hint)

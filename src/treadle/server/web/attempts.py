@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from treadle.client import queries
-from treadle.client.annotated_diff import AnnotatedDiff, annotated_diff, standing_of
+from treadle.client.annotated_diff import AnnotatedDiff, annotated_diff, merge_context
 from treadle.client.attempts import attempts_of
 from treadle.core.errors import NotFound
 from treadle.server.routing import HttpCall
@@ -43,7 +43,7 @@ async def attempt_page(call: HttpCall, id: str, tree: str | None = None) -> web.
         not_shown=found.not_shown,
         is_removed=removed,
         is_outdated=tree not in (None, found.work.tree),
-        results_apply=(await standing_of(runtime, found.work)).results_apply,
+        results_apply=(await merge_context(runtime, found.work)).results_apply,
     )
 
 

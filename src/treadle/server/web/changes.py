@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 
 from treadle.client import queries
-from treadle.client.annotated_diff import annotated_diff, has_changed_files, standing_of
+from treadle.client.annotated_diff import annotated_diff, has_changed_files, merge_context
 from treadle.client.attempts import find_attempts
 from treadle.server.routing import Body, HttpCall
 from treadle.server.web import attempts, changes_actions, changes_files
@@ -88,7 +88,7 @@ async def _state(call: HttpCall, work: Work, shown: Shown) -> dict[str, Any]:
         "shown": shown,
         "stale": stale or (not work.branch and await has_changed_files(runtime, id, shown.seq)),
         "action": action if action and action.work.version == shown.version else None,
-        **(await standing_of(runtime, work))._asdict(),
+        **(await merge_context(runtime, work))._asdict(),
         "attempts": await find_attempts(runtime, work),
         "has_comments": bool(await last_reviewed(runtime, id)),
     }

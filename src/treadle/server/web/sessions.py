@@ -16,8 +16,8 @@ from treadle.server.events import event_frame, last_seen, stream
 from treadle.server.routing import HttpCall
 from treadle.server.web.rendering import page, respond, updates
 from treadle.server.web.shells import Shells
-from treadle.server.web.standing import Standings
 from treadle.server.web.submit import MAX_IMAGE_BYTES, Kind
+from treadle.server.web.work_status import WorkStatusCache
 from treadle.sessions.validation import Seq
 from treadle.teams.manager.operations import MANAGER_SESSION, list_projects, list_tasks
 from treadle.transcript.projection import Projection
@@ -105,7 +105,7 @@ async def session_page(
     return respond(
         "session",
         row=row,
-        standing=await runtime.shared(Standings).of(row, fresh=is_whole_page),
+        work_status=await runtime.shared(WorkStatusCache).of(row, fresh=is_whole_page),
         gave_up=await listing.gave_up(runtime, [row]),
         records=await queries.records(runtime, row.id, first, last - first),
         earlier=first + 1 if first else None,

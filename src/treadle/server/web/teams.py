@@ -13,7 +13,7 @@ from treadle.server.routing import Body, HttpCall
 from treadle.server.web.changes_files import file_views
 from treadle.server.web.rendering import PageUpdate, change, page, respond
 from treadle.server.web.sessions import LIST_PAGE
-from treadle.server.web.standing import Standings
+from treadle.server.web.work_status import WorkStatusCache
 from treadle.sessions import steer
 from treadle.teams import operations
 from treadle.teams.manager.operations import MANAGER_SESSION
@@ -58,7 +58,7 @@ async def task_page(call: HttpCall, id: str, refresh: bool = False) -> web.Respo
         "team",
         task=task,
         ended=now.row.finished,
-        work=(await call.runtime.shared(Standings).of(now.row, fresh=not refresh)).work,
+        work=(await call.runtime.shared(WorkStatusCache).of(now.row, fresh=not refresh)).work,
         positions=laid_out(task.steps),
         room=await operations.list_posts(call.runtime, id),
         # Resume is the answer to a pause.
