@@ -23,7 +23,7 @@ from treadle.sessions.steer import environment_of
 from treadle.settings.options import PLAN
 from treadle.store import log, sessions
 from treadle.store.database import Tx
-from treadle.store.events import select_events
+from treadle.store.events import in_effect, select_events
 from treadle.store.sessions import Lease, SessionRow
 from treadle.worktrees.feature import worktree_for
 
@@ -89,15 +89,9 @@ def _open_to_choice(tx: Tx, home: Path, row: SessionRow, state: State, number: i
 
 def standing_run(tx: Tx, session: str) -> str:
     """Returns the budget of the latest run that no undo has taken back."""
-    last = None
-    for record in reversed(select_events(tx, session, ("run_started", "rewound"), ())):
-        if last is not None and (record.seq or 0) > last:
-            continue
-        if isinstance(record.event, ev.RunStarted):
-            return record.event.settings.budget
-        assert isinstance(record.event, ev.Rewound)
-        last = record.event.to
-    return ""
+    records = in_effect(select_events(tx, session, ("run_started", "rewound"), ()))
+    starts = [each.event for each in records if isinstance(each.event, ev.RunStarted)]
+    return starts[-1].settings.budget if starts else ""
 
 
 def _settings(

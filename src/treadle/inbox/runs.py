@@ -20,11 +20,10 @@ from treadle.runtime.runtime import Runtime
 from treadle.runtime.turns import RETRIED
 from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.store.events import select_events
+from treadle.store.events import in_effect, select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo.intervals import Interval, Span, read_recording
 from treadle.work import SIZE, ChangeSize
-from treadle.work.history import in_effect
 from treadle.work.sizes import sizes_of_runs
 
 # The log of a run that is at work has little for the report, and is read no more often than this.

@@ -26,11 +26,11 @@ from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.store.events import select_events
+from treadle.store.events import in_effect, select_events
 from treadle.store.sessions import SessionRow
 from treadle.work import PULL_REQUEST, PullRequest
 from treadle.work.fleet import FetchedWork
-from treadle.work.history import in_effect, read_history
+from treadle.work.history import read_history
 from treadle.work.leaks import leaking_files
 from treadle.work.merging.proof import Prover, proving
 from treadle.work.merging.refusals import Unproven, holding_credentials, ways_on

@@ -86,6 +86,19 @@ def select_events(
     return [each.record for each in found if not each.lost]
 
 
+def in_effect(records: list[ev.Record]) -> list[ev.Record]:
+    """Leaves out the records that undos have taken back. A redo takes back an undo likewise."""
+    kept: list[ev.Record] = []
+    last = None
+    for record in reversed(records):
+        if last is not None and (record.seq or 0) > last:
+            continue
+        if isinstance(record.event, ev.Rewound):
+            last = record.event.to
+        kept.append(record)
+    return kept[::-1]
+
+
 def select_latest(
     tx: Tx, sessions: Sequence[str], types: Sequence[str], topics: Sequence[str], count: int
 ) -> dict[str, list[ev.Record]]:

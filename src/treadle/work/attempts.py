@@ -10,9 +10,8 @@ from treadle.clones import has_own_workspace
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.store.database import Tx
-from treadle.store.events import select_events
+from treadle.store.events import in_effect, select_events
 from treadle.store.sessions import ATTEMPT, SessionRow
-from treadle.work.history import in_effect
 from treadle.worktrees.feature import worktree_for
 
 

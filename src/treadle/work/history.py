@@ -11,7 +11,7 @@ from treadle.goals.feature import PROGRESS
 from treadle.goals.terms import PASSED, Terms, terms_of
 from treadle.settings.options import has_goals
 from treadle.store.database import Tx
-from treadle.store.events import select_events
+from treadle.store.events import in_effect, select_events
 from treadle.teams.events import TASK_EVENT, Verified
 from treadle.work import (
     CHECKED,
@@ -147,16 +147,3 @@ def last_round(tx: Tx, session: str, after: int) -> Round:
                     failure = "" if verified.passed else "; ".join(failed) or event.text
                     round, results = Round(verified.tree, tuple(results.values()), failure), {}
     return round
-
-
-def in_effect(records: list[ev.Record]) -> list[ev.Record]:
-    """Leaves out what undos have taken back. A redo takes back an undo in just that way."""
-    kept: list[ev.Record] = []
-    last = None
-    for record in reversed(records):
-        if last is not None and (record.seq or 0) > last:
-            continue
-        if isinstance(record.event, ev.Rewound):
-            last = record.event.to
-        kept.append(record)
-    return kept[::-1]

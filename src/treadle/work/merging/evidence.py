@@ -15,7 +15,7 @@ from treadle.runtime.questions import NO_SANDBOX_ANSWER, NoSandboxAnswer
 from treadle.sandbox.allowed_hosts import ANSWERS
 from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.store.events import select_events
+from treadle.store.events import in_effect, select_events
 from treadle.store.sessions import SessionRow
 from treadle.work import (
     CHECKED,
@@ -29,7 +29,7 @@ from treadle.work import (
     Refusal,
 )
 from treadle.work.fleet import FetchedWork
-from treadle.work.history import History, in_effect, read_history
+from treadle.work.history import History, read_history
 from treadle.work.merging.candidate import Candidate
 from treadle.workspace.git import Git, GitError, open_checkout
 from treadle.workspace.worktrees.ignored_sync import touched_entries
