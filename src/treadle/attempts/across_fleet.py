@@ -72,7 +72,7 @@ class AcrossFleet:
         return False
 
     async def has_what_passed(self, winner: Attempt) -> bool:
-        """A commit lacks the files of a repository within, for one."""
+        """Compares the trees, since a commit can lack files, such as a nested repository's."""
         with suppress(GitError, OSError):
             return winner.tree == await tree_hash(self._session)
         return False

@@ -54,7 +54,10 @@ def _no_hurry(reason: str) -> float:
 
 
 def _patience_with_a_pass(reason: str) -> float:
-    """A spent budget is not worth a person's answer, since the pass can be had for nothing."""
+    """Returns how many seconds to wait for stuck attempts once another has passed.
+
+    A spent budget is not worth a person's answer, since the pass can be had for nothing.
+    """
     if reason == OUTAGE:
         return OUTAGE_SECONDS
     return math.inf if reason in (QUESTION, CREDENTIALS, PAUSED) else 0

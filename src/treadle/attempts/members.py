@@ -102,7 +102,7 @@ def _opening(session: Session, moves: Moves, cwd: str) -> list[ev.Event]:
 
 
 def _ceiling(tx: Tx, session: Session) -> Ceiling:
-    """The parent's mode may have been tightened since an attempt's settings were made."""
+    """Returns the parent's present mode, which may be tighter than when the attempt began."""
     return Ceiling(sessions.find(tx, session.id).settings.grant.widest)
 
 

@@ -55,7 +55,10 @@ Move = Wait | StopRest | Resume | AskJudge | Choose | Adopt | Fail
 
 
 def next_action(results: Attempts, run: int, *, first_pass: bool, choice: Choice | None) -> Move:
-    """`run` is the number of the parent's run, and `choice` the judge's, once it has ended."""
+    """Decides what the parent does next.
+
+    `run` is the number of the parent's run, and `choice` the judge's, once it has ended.
+    """
     running, passed = results.in_state("running"), results.in_state("passed")
     if results.winner is not None:
         return Adopt(results.winner)

@@ -97,7 +97,10 @@ def standing_run(tx: Tx, session: str) -> str:
 def _settings(
     last: RunSettings, theirs: RunSettings, results: Attempts, *, passed: bool
 ) -> RunSettings:
-    """Only an attempt that has passed brings the terms along, since no model is to mend it."""
+    """Returns the settings of the run that adopts an attempt.
+
+    Only an attempt that has passed brings the terms along, since no model is to mend it.
+    """
     options = surviving(last.options, Survives.NEXT_RUN)
     options |= surviving(theirs.options, Survives.ATTEMPT) if passed else {}
     settings = replace(last, options=options, budget=new_budget(), extra_tools=())

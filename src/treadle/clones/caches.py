@@ -23,12 +23,12 @@ class Cache(Struct, frozen=True):
 
     @property
     def lock(self) -> Path:
-        """It is beside the folder, and outlasts it, so that all who wait have the same file."""
+        """The lock file. It outlasts the folder beside it, so all who wait have the same one."""
         return self.folder.with_name(f"{self.folder.name}.lock")
 
     @property
     def last_used(self) -> float:
-        """For one that was never finished, it is when the work on it stopped."""
+        """When a clone last drew on it or, if it was never finished, when work on it stopped."""
         for path in (self.folder / USED, self.folder):
             with suppress(FileNotFoundError):
                 return path.stat().st_mtime
@@ -46,7 +46,7 @@ class Cache(Struct, frozen=True):
         return False
 
     def discard(self) -> None:
-        """For the holder of the lock. The content goes at once, so nobody finds half of it."""
+        """Removes it, with the lock held. The content goes at once, so nobody finds half of it."""
         doomed = self.folder / "gone"
         remove_trees(doomed)
         with suppress(FileNotFoundError):
@@ -55,7 +55,7 @@ class Cache(Struct, frozen=True):
 
     @property
     def content(self) -> Path:
-        """It is made as the `draft`, and renamed. So if it exists, it is whole."""
+        """The finished content. It is renamed from the `draft`, so if it exists, it is whole."""
         return self.folder / "content"
 
     @property

@@ -63,7 +63,7 @@ def child_settings(
 
 
 class CopyMaker(Feature):
-    """Of a session that sets copies up, and sees the children that work in them through."""
+    """The base of the features that make copies, and wait for the children that work in them."""
 
     conducts = True
 

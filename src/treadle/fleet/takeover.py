@@ -87,7 +87,7 @@ async def take_over(runtime: Runtime, id: str) -> Driver | None:
 
 
 def _record_going_on(tx: Tx, lease: Lease, child: SessionRow) -> None:
-    """A child that is taken up is no longer stuck, so neither are those that wait for it."""
+    """Marks a parked child that is taken up as queued, and likewise those that wait for it."""
     if child.status in PARKED:
         log.append(tx, lease, [ev.Parked("queued")])
         for id in units.ancestors_of(child.id):

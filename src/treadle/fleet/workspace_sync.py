@@ -129,7 +129,7 @@ class WorkspaceSync(Feature):
         return await self._push_work(status)
 
     async def _note_what_is_left(self, is_left: bool) -> None:
-        """So that `delete` can warn of it on any machine."""
+        """Records whether the clone has unpushed work, so that `delete` can warn on any machine."""
         if is_left != bool(ONLY_IN_CLONE.get(self.session.state)):
             await self.session.commit(ONLY_IN_CLONE.event(is_left))
 

@@ -32,7 +32,10 @@ class Answer(NamedTuple):
 
 
 def answer_of(event: str, label: str, reply: HookReply, output: str, errors: str) -> Answer:
-    """JSON counts whatever the exit status, and cannot take back the block of a status 2."""
+    """Reads a hook's answer from its exit status and its output.
+
+    JSON counts whatever the exit status, and cannot take back the block of a status 2.
+    """
     hook, exited = f"the hook `{one_line(label)}`", reply.ending.startswith("exit status")
     data = _object(output) if exited or reply.outcome == "ok" else None
     answer = Answer() if data is None else _from_json(event, hook, data)

@@ -31,7 +31,10 @@ SENT_BACK = Note[tuple[int, int]]("hooks.sent_back")
 
 
 class AttendedSessions:
-    """With somebody there, a session lasts from run to run, and ends with this process."""
+    """The sessions whose SessionEnd hooks wait for the end of this process.
+
+    With somebody there, a session lasts from run to run, and ends with this process.
+    """
 
     def __init__(self, runtime: SharedResources) -> None:
         self.endings: dict[str, Callable[[], Awaitable[None]]] = {}
@@ -71,7 +74,7 @@ class ClaudeSessionHooks(Feature):
         return session.state.run.closing is not None
 
     async def before_request(self) -> None:
-        """A compaction may just have dropped what SessionStart said."""
+        """Fires SessionStart again if a compaction has just dropped what it said."""
         if self._is_main:
             await self._start()
 

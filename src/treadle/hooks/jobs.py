@@ -43,7 +43,7 @@ class HookJobs:
         return f"hook-{digest(msgspec.json.encode(identity))}"
 
     async def confines(self, hook: Target, *, is_projects: bool) -> bool:
-        """A project's command may run what the model has edited, so it gets no more rights."""
+        """Whether a hook is sandboxed. A project's is, since it may run the model's edits."""
         return is_projects and bool(hook.command) and await confinement.applies(self._session)
 
     async def enclose(self, launch: Launch) -> Launch:

@@ -63,7 +63,10 @@ def find_ancestry(
 def next_commit(
     git: Git, worktree: Worktree, publication: Publication, ancestry: Ancestry, tree: str
 ) -> NextCommit:
-    """`tree` is the work's, as the user's filters have left it."""
+    """Works out the tree, the parents and the message of the commit to push.
+
+    `tree` is the work's, as the user's filters have left it.
+    """
     where, shared = publication.destination, ancestry.shared
     for commit in ancestry.private:
         before = git.text("merge-base", commit, *ancestry.public)

@@ -60,7 +60,10 @@ class _Comment(NamedTuple):
 def read_feedback(
     forge: Forge, pull: dict[str, Any], seen: Container[str], outdated: Container[str] = ()
 ) -> Feedback:
-    """`outdated` are earlier commits, which GitHub gives as the head for a while after a push."""
+    """Reads the comments and the failed checks that are not among those `seen`.
+
+    `outdated` are earlier commits, which GitHub gives as the head for a while after a push.
+    """
     found, comments = Feedback([], {}, {}), list(_comments(forge, pull["number"]))
     may_write = cache(partial(_may_write, forge, pull))
 

@@ -33,7 +33,7 @@ from treadle.work.fleet import FetchedWork
 from treadle.work.history import read_history
 from treadle.work.leaks import leaking_files
 from treadle.work.merging.proof import Prover, proving
-from treadle.work.merging.refusals import Unproven, holding_credentials, ways_on
+from treadle.work.merging.refusals import Unproven, holding_credentials, next_steps
 from treadle.work.merging.request import NOBODY, Audience, MergeRequest
 from treadle.work.state import Work, describe_work
 from treadle.workspace.git import GitError
@@ -95,10 +95,10 @@ async def publish(
             row = await runtime.db.read(sessions.find, row.id)
             return await _Publisher(runtime, row, prover, environment, request, to).publish()
     except Unproven as error:
-        # The ways on of a merge would merge the work.
+        # A merge's next steps would merge the work.
         mend = "Nothing was pushed. Have the session mend it"
-        hint = error.hint.replace(ways_on(row.id), f"{mend}, or push it as it is with --force.")
-        hint = hint.replace(ways_on(row.id, force=False), f"{mend}.")
+        hint = error.hint.replace(next_steps(row.id), f"{mend}, or push it as it is with --force.")
+        hint = hint.replace(next_steps(row.id, force=False), f"{mend}.")
         why = {"protected": error.protected, "of_message": error.of_message}
         raise Unproven(error.message, hint, **why) from None
 

@@ -37,7 +37,7 @@ class Choices(Value, frozen=True):
 
 
 def load(home: Path) -> Choices:
-    """Raises `UsageError` for a damaged file."""
+    """Reads the stored choices. Raises `UsageError` for a damaged file."""
     path = home / FILE_NAME
     if not path.is_file():
         return Choices()
@@ -56,7 +56,10 @@ def known(home: Path) -> Choices:
 
 
 def remember_model(home: Path, chosen: Choice, left: Choice | None, *, reorder: bool) -> None:
-    """`left` is the model that it replaces, which the user may want to come back to."""
+    """Stores a model as the last choice, and among the recent ones.
+
+    `left` is the model that it replaces, which the user may want to come back to.
+    """
     before = known(home)
     recent = {each.model: each for each in before.recent}
     if left and left.model not in recent:

@@ -171,7 +171,10 @@ def _name(root: Path, path: Path) -> str:
 
 
 def _places(root: Path, hook: ClaudeHook) -> Iterator[Path]:
-    """A script in a folder of `.claude` stands for that folder, from which it may import."""
+    """Yields the files and folders whose scripts a hook may run.
+
+    A script in a folder of `.claude` stands for that folder, from which it may import.
+    """
     if hook.command and not hook.is_users:
         yield root / CLAUDE_HOOKS
     for path in _named(root, hook):

@@ -175,7 +175,7 @@ def _paths(pattern: str, anchors: Anchors, *, restricts: bool) -> list[str]:
 
 
 def _trimmed(pattern: str) -> str:
-    """Without a last `/**`, a folder that is named outright needs no search."""
+    """Drops a last `/**`, so that a folder which is named outright needs no search."""
     trimmed = re.sub(r"(/\*\*(/\*)?)*/*$", "", pattern, count=1)
     return trimmed if trimmed not in ("", ".") else f"{trimmed}/"
 

@@ -183,7 +183,10 @@ class InstructionReader:
         return ""
 
     def _why_unfit(self, source: Source, target: str) -> str:
-        """A repository could otherwise name a private key, and have it sent out unasked."""
+        """Says why a file must not be read as instructions, or returns "".
+
+        A repository could otherwise name a private key, and have it sent out unasked.
+        """
         is_link = os.path.islink(source.path)
         it = f"links to {target}, which " if is_link else ""
         if is_env_file(target):

@@ -55,7 +55,7 @@ def list_skills(home: Path, cwd: Path) -> Discovered[Skill]:
 
 
 def _files_below(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
-    """A folder that is no skill itself may be a group of them."""
+    """Yields each `SKILL.md`. A folder that is no skill itself may be a group of them."""
     for each in entries(folder):
         if path := file_named(each, FILE_NAME):
             yield path

@@ -52,7 +52,7 @@ class FleetFiles:
         await self.commit_merge(())
 
     async def of(self, each: PlanStepProgress) -> StepFiles:
-        """A step whose worker has no workspace of its own goes on in its worktree."""
+        """Returns a step's files, which are in a worktree if its worker has no clone of its own."""
         session = self._session
         worker = members.session_of(session.id, members.worker_of(each.step.id))
         row = await session.runtime.db.read(sessions.get, worker)

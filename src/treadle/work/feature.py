@@ -82,7 +82,7 @@ class WorkFeature(Feature):
             return None
         # Protected files alone say nothing of whether the code works.
         is_proof = bool(terms.until or terms.goal) or not passed
-        tree = await self._tree_if_it_is(round.tree) if is_proof else ""
+        tree = await self._tree_if_unchanged(round.tree) if is_proof else ""
         return Checked(tree, passed, round.results, "" if passed else one_line(round.failure, 300))
 
     async def _verdict_on_choice(self) -> Checked | None:
@@ -105,7 +105,7 @@ class WorkFeature(Feature):
             return own
         return Checked(tree, False, reason=one_line(chosen.reason.partition("\n")[0], 300))
 
-    async def _tree_if_it_is(self, checked: str) -> str:
+    async def _tree_if_unchanged(self, checked: str) -> str:
         """Returns the work's tree if the files are those that were checked, or else ""."""
         session = self.session
         worktree = branch_of(session.runtime.home, session.row)
@@ -123,7 +123,7 @@ class WorkFeature(Feature):
         return await asyncio.to_thread(work_tree, worktree) if whole else ""
 
     def _size_of_attempt(self) -> list[Noted]:
-        """No listing has an attempt and nobody merges one, and several end at once."""
+        """Notes only the size of an attempt's work, since nobody lists or merges an attempt."""
         if done := self._committed:
             return [SIZE.event(size_between(done.git, done.start, done.tree))]
         worktree = branch_of(self.session.runtime.home, self.session.row)

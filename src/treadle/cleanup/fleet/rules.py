@@ -103,5 +103,5 @@ def why_ref_stays(ref: RefFacts) -> str:
 
 
 def cache_goes(idle: float, mirror_age: float, older_than: float) -> bool:
-    """No clone depends on a mirror or an environment once it is made, so only time counts."""
+    """Whether a cache is to be removed. No clone depends on one, so only time counts."""
     return idle >= older_than or mirror_age >= MIRROR_SECONDS

@@ -58,7 +58,7 @@ class WorkspaceHistory(Value, frozen=True):
 
 
 def read_tree(tx: Tx, root: str, options: SweepOptions = NO_AGE) -> Tree | None:
-    """None if the store has no such fleet session."""
+    """Reads a fleet session with its descendants, or returns None if the store has none."""
     rows = sorted(sessions.tree(tx, root), key=lambda row: row.depth)
     if not (rows and has_own_workspace(rows[0])):
         return None

@@ -217,7 +217,7 @@ class TaskCopy:
         write_whole(self._folder / SET_UP, "")
 
     def _refuse_a_link(self, task: EvalTask) -> None:
-        """Commands may write wherever the working directory leads."""
+        """Refuses a working directory behind a link, since commands may write where that leads."""
         if os.path.realpath(cwd := task.cwd(self.worktree.path)) != str(cwd):
             raise CopyFailed(f"its directory {task.directory} is a link, or lies behind one")
 

@@ -65,7 +65,7 @@ class Fingerprint(Struct, frozen=True):
 
 
 def take(git: Git, top: Path, fix: str) -> Fingerprint:
-    """Works it out from the patch. `git` has the task's commit, and `top` its files."""
+    """Takes a patch's fingerprint. `git` has the task's commit, and `top` its files."""
     added = dict(list(_marked_lines(os.fsencode(fix), b"+").items())[:MAX_FILES])
     context = _marked_lines(os.fsencode(fix), b" ")
     known = _known(git, {line for lines in added.values() for line in lines})

@@ -24,7 +24,10 @@ METADATA_SITE = f"{ENVIRONMENTS}/metadata/site"
 
 
 def scrub(worktree: Worktree, traces: Traces, *, after_setup: bool) -> None:
-    """What a set-up has built from the copy itself stays, though it has the project's name."""
+    """Removes the traces of the answer from what the copy was given.
+
+    What a set-up has built from the copy itself stays, though it has the project's name.
+    """
     record = worktree.copy or WorkingCopy()
     roots = given_to(worktree)
     brought = [path for path in roots if worktree.path in path.parents]
@@ -73,7 +76,7 @@ def settle_history(worktree: Worktree) -> None:
 
 
 def drop_unused_stores(worktree: Worktree) -> None:
-    """Where a set-up has downloaded nothing, the user's own store serves."""
+    """Removes the package stores that the set-up left empty, so that the user's own serve."""
     stores = filter(is_unlinked, worktree.folder.glob(f"{OWN_STORES}/*"))
     remove_trees(*(store for store in stores if not any(store.glob("*/*/*"))))
 

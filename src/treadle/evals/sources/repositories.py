@@ -60,7 +60,10 @@ class Repositories:
         return None
 
     def _refuse_credentials(self, name: str) -> None:
-        """The copy is made outside the sandbox, and would show a set-up what that hides."""
+        """Refuses a repository in a folder of credentials.
+
+        The copy is made outside the sandbox, and would show a set-up what that hides.
+        """
         path = unquote(re.sub("^file://[^/]*", "", name)) if name.startswith("file://") else name
         folder = os.path.realpath(self._beside / os.path.expanduser(path))
         if name and (why := self._closed.why(folder)):

@@ -38,7 +38,7 @@ _MANAGED_COMMAND = re.compile(r"""^[\s-]*(?:entry|run):\s*["']?(.*?)["']?\s*$"""
 
 
 class CommitRules(NamedTuple):
-    """The defaults are those of a checkout whose commits go through nothing."""
+    """The hooks and signing that a commit goes through. By default there are none."""
 
     hooks: tuple[str, ...] = ()
     # The hooks' folder: from the top of the checkout if it is among its files, and else absolute.
@@ -47,7 +47,10 @@ class CommitRules(NamedTuple):
 
 
 def read_rules(git: Git, *, diverged: bool = False) -> CommitRules:
-    """As in git, the hook for merge commits applies only if both sides have new commits."""
+    """Reads the checkout's hooks and whether it signs.
+
+    As in git, the hook for merge commits applies only if both sides have new commits.
+    """
     signs = git.users_setting("commit.gpgSign", "bool") == "true"
     common = git.common_folder().resolve()
     named = git.users_setting("core.hooksPath", "path")

@@ -6,7 +6,7 @@ from treadle.core.text import path_text
 from treadle.store.sessions import TEAM, SessionRow
 from treadle.work.merging.candidate import Candidate, still_marked
 from treadle.work.merging.evidence import Evidence, tampering
-from treadle.work.merging.refusals import Unproven, indented, ways_on
+from treadle.work.merging.refusals import Unproven, indented, next_steps
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -15,7 +15,7 @@ def check_preconditions(
     row: SessionRow, evidence: Evidence, git: Git, worktree: Worktree, found: Candidate
 ) -> None:
     """Raises `Unproven` for the first thing that is wrong with the work."""
-    history, hint = evidence.history, ways_on(row.id)
+    history, hint = evidence.history, next_steps(row.id)
     if differing := tampering(evidence, git, worktree, Path(row.settings.cwd), found):
         listed = "\n".join(f"{each.path} was {each.what}" for each in differing)
         raise Unproven(indented("the work changes protected files", listed), hint, protected=True)

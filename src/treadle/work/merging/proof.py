@@ -54,9 +54,9 @@ from treadle.work.merging.refusals import (
     as_refusal,
     holding_credentials,
     indented,
+    next_steps,
     refused_by,
     require_target,
-    ways_on,
 )
 from treadle.work.merging.request import Audience, MergeRequest
 from treadle.work.merging.squashing import needs_squash
@@ -168,7 +168,7 @@ class Prover:
         if paths := await asyncio.to_thread(
             leaking_files, self.git, found.onto, found.tree, *known
         ):
-            raise Unproven(holding_credentials(paths), ways_on(self._row.id))
+            raise Unproven(holding_credentials(paths), next_steps(self._row.id))
 
     async def prove(
         self, found: Candidate, also: Sequence[str] = (), message: str = "", *, into: str = ""
@@ -263,7 +263,7 @@ class Prover:
             )
         except TrialFailed as error:
             heading, _, output = error.message.partition("\n")
-            raise Unproven(indented(heading, output), ways_on(id)) from None
+            raise Unproven(indented(heading, output), next_steps(id)) from None
         # The outcome is then void, and the session's branch must not take in the old target.
         if plan.branch and not plan.push:
             await asyncio.to_thread(require_target, self.git, plan.branch, found.onto)
@@ -287,7 +287,7 @@ class Prover:
         if failures:
             message = "\n  ".join(indented(*each) for each in failures)
             lacking = await asyncio.to_thread(self._what_the_trial_lacked, found)
-            raise Unproven("\n  ".join([message, *lacking]), ways_on(id))
+            raise Unproven("\n  ".join([message, *lacking]), next_steps(id))
         return outcome
 
     def _what_the_trial_lacked(self, found: Candidate) -> list[str]:

@@ -25,7 +25,7 @@ class BothChanged(Conflict):
     """The session and the checkout's branch changed the same lines. It can be handed back."""
 
     def __init__(self, session: str, branch: str, paths: Iterable[str]) -> None:
-        hint = f"{ways_on(session, force=False)} To settle it by hand, run `git merge {branch}`."
+        hint = f"{next_steps(session, force=False)} To settle it by hand, run `git merge {branch}`."
         super().__init__("both sides changed these files", paths, hint)
 
 
@@ -51,14 +51,14 @@ def require_target(git: Git, target: str, commit: str) -> None:
         raise TargetMoved
 
 
-def ways_on(session: str, *, force: bool = True) -> str:
+def next_steps(session: str, *, force: bool = True) -> str:
     text = f"Nothing was changed. `treadle merge {session} --hand-back` has the session mend it"
     return f"{text}, and --force takes it as it is." if force else f"{text}."
 
 
 def refused_by(hook: CheckResult, session: str, message: str, *, confined: bool) -> Unproven:
     text = indented(f"your {hook.command} hook refused the commit ({hook.ending})", hook.output)
-    hint = ways_on(session, force=False)
+    hint = next_steps(session, force=False)
     if of_message := hook.command == "commit-msg":
         text += "\n  " + indented("The commit's message, which a new one would replace", message)
         hint += " `treadle merge -m` takes a message of your own."

@@ -14,7 +14,7 @@ class MergeRequest(NamedTuple):
 
 
 class Audience(NamedTuple):
-    """The defaults are for nobody: the daemon, a loop, a script or the library."""
+    """Who is there during a merge. By default nobody is, as for a loop or the library."""
 
     # A person is at a terminal, so the hooks run unconfined, as for their own commits.
     attended: bool = False

@@ -40,7 +40,7 @@ Show = Callable[[str, bool], Awaitable[None]]
 
 
 class TrialFailed(TreadleError):
-    """It never came to the hooks or the checks, as when the set-up fails."""
+    """The trial ended before the hooks or the checks, as when the set-up fails."""
 
 
 def as_options(terms: Terms) -> Options:

@@ -56,7 +56,10 @@ HOOK_NOTICE = Note[None]("merge.hook")
 
 
 class TrialPlan(Value, frozen=True):
-    """A trial that has the same plan is carried on. The checks are among its run's options."""
+    """What a trial is to try.
+
+    A trial that has the same plan is carried on. The checks are among its run's options.
+    """
 
     onto: str
     tree: str
@@ -181,7 +184,10 @@ class MergeTrial(Feature):
         return CheckResult(hook, bool(ending and ending.ok), one_line(str(ending or LOST)), output)
 
     async def _confined(self, launch: Launch) -> Launch:
-        """With nobody there, a hook gets the sandbox in every mode, unless the config has none."""
+        """Wraps a hook's command in the sandbox, unless a person is there.
+
+        With nobody there, a hook gets the sandbox in every mode, unless the config has none.
+        """
         session, top = self.session, self._worktree.path
         if not self._plan.confines_hooks:
             return launch
