@@ -1,12 +1,14 @@
 """A run cannot change what git runs at the user's next commit, wherever the hooks are kept."""
 
+import sys
+
 import pytest
 
 from tests.runtime.test_sandboxing import pytestmark as needs_sandbox
 from tests.runtime.test_sandboxing import scripted
 from tests.work.merges import script
-from tests.workspace.support import commit, git
-from treadle.testing import call, say
+from tests.workspace.support import commit, git, write
+from treadle.testing import bash, call, say
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
 
@@ -42,3 +44,16 @@ async def test_in_a_worktree_a_hook_is_work_like_any_other(run, model, project):
     model.script(scripted("echo true > .githooks/pre-commit"), edit, say("done"))
     assert (await run(mode="auto", worktree=True)).status == "completed"
     assert len(git(project, "diff", "--name-only", "HEAD", "treadle/s").split()) == 2
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Seatbelt has no mounts")
+async def test_husky_can_install_itself_again_and_changes_nothing(run, model, project):
+    script(project / ".husky/pre-commit", '. "$(dirname "$0")/_/husky.sh"')
+    write(project, {".husky/_/husky.sh": "touch hooked\n", ".husky/_/.gitignore": "*"})
+    commit(project, {"a": ""})
+    git(project, "config", "core.hooksPath", ".husky")
+    install = "mkdir -p .husky/_ && echo false > .husky/_/husky.sh && touch installed"
+    model.script(bash(f"git commit --allow-empty -m a; {install}"), say("done"))
+    await run(mode="auto")
+    assert (project / "hooked").exists() and (project / "installed").exists()
+    assert (project / ".husky/_/husky.sh").read_text() == "touch hooked\n"

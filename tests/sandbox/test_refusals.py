@@ -12,15 +12,20 @@ slow = pytest.mark.slow
 async def test_a_refusal_names_the_way_out_and_another_error_gets_no_note(
     project, results, configure
 ):
-    commit(project, {"keys/a": "precious", "script": "cat keys/a"})
-    configure('[permissions]\ndeny = ["read(keys)"]')
-    outside, hidden, protected, missing = await results(
-        "touch ~/outside", "sh script", "git config a.b c", "cat absent /etc/absent"
+    commit(project, {"keys/a": "precious", "script": "cat keys/a", "fixed/a": ""})
+    configure('[permissions]\ndeny = ["read(keys)", "write(fixed)"]')
+    outside, hidden, protected, fixed, missing = await results(
+        "touch ~/outside",
+        "sh script",
+        "git config a.b c",
+        "touch fixed/a",
+        "cat absent /etc/absent",
     )
     assert f"refused a write to {Path.home()}/outside. Write in the working directory" in outside
     assert f"hides {project}/keys from commands" in hidden
     assert f"keeps {project}/.git/config from being changed" in protected
-    assert all("`unsandboxed`" in each for each in (outside, hidden, protected))
+    assert all("`unsandboxed`" in each for each in (outside, protected))
+    assert all("has denied that" in each and "unsandboxed" not in each for each in (hidden, fixed))
     assert "sandbox" not in missing
 
 

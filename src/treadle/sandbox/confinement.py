@@ -120,6 +120,12 @@ async def enclose(
 
         home = session.runtime.home
         layout = await asyncio.to_thread(for_git, layout, project[1], home, mounts=mounts)
+    for hooks in (path for path in layout.protected if path.name.endswith("husky")):
+        from treadle.sandbox import husky
+
+        launch, layout = await asyncio.to_thread(
+            husky.arrange, launch, layout, hooks, mounts=mounts
+        )
     worktree = _worktree_for(session, folder)
     if worktree and session.state.settings.grant.mode != "read-only":
         from treadle.sandbox.worktree_git import opened
@@ -163,8 +169,10 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
         temp = session.runtime.shared(Sandboxes).resources_of(session.id).temp
         _, layout = _restricted(session, launch, temp, ())
         cwd = directory.resolve()
+        unreadable, unwritable = paths.denied(rules_for(session), cwd)
+        denied = Resolver().all([*unreadable, *unwritable])
         return refusals.explain(
-            layout, cwd, project_root(cwd), command, lines, may_leave=may_leave(session)
+            layout, cwd, project_root(cwd), command, lines, denied, may_leave=may_leave(session)
         )
 
     return await asyncio.to_thread(explain)

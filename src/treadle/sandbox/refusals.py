@@ -43,6 +43,7 @@ OUTSIDE = "The sandbox refused a write{to}. Write in {folders} instead."
 IN_HOME = "A tool that insists on the home can be run with HOME=$TMPDIR."
 LEAVE = "If the task needs it, run the command again with `unsandboxed`, which asks the user."
 WRITABLE = "The user can open a folder for good with `writable` under [sandbox] in the config."
+DENIED = "The user has denied that, so do not look for another way to it."
 STAY = "No command may leave the sandbox in this run, so do without it or tell the user."
 
 
@@ -56,9 +57,19 @@ def complaints(output: str) -> list[str]:
 
 
 def explain(
-    layout: Layout, cwd: Path, worktree: Path, command: str, lines: list[str], *, may_leave: bool
+    layout: Layout,
+    cwd: Path,
+    worktree: Path,
+    command: str,
+    lines: list[str],
+    denied: tuple[Path, ...],
+    *,
+    may_leave: bool,
 ) -> str:
-    """A remark for under the output, or nothing if the complaints are not about the sandbox."""
+    """A remark for under the output, or nothing if the complaints are not about the sandbox.
+
+    What the user's rules have `denied` has no way round it.
+    """
     grants = layout.grants()
     way_out = LEAVE if may_leave else STAY
     for path in _paths("\n".join([*lines, command]), cwd):
@@ -69,7 +80,7 @@ def explain(
             if tops := [each for each in layout.checkouts if top in (each, each / ".git/index")]:
                 return f"[{CHECKOUT.format(path=tops[0], worktree=worktree)}]"
             if os.path.lexists(path):
-                return f"[{HIDDEN.format(path=top)} {way_out}]"
+                return f"[{HIDDEN.format(path=top)} {DENIED if top in denied else way_out}]"
     for name in map(str, _paths("\n".join(lines), cwd)):
         is_replaced = temp_folders.is_replaced(layout.temp, name) and os.path.exists(name)
         if is_replaced and not os.path.lexists(temp_folders.locate(layout.temp, name)):
@@ -78,7 +89,8 @@ def explain(
     lines = [each for each in lines if (FORBIDDEN if seatbelt else UNWRITABLE).search(each)]
     named = list(_paths("\n".join(lines), cwd))
     if protected := [each for each in layout.protected for path in named if under(path, (each,))]:
-        return f"[{PROTECTED.format(path=protected[0])} {way_out}]"
+        advice = DENIED if under(protected[0], denied) else way_out
+        return f"[{PROTECTED.format(path=protected[0])} {advice}]"
     closed = [path for path in named if access(path, grants) == "read"]
     if not (closed or any("read-only" in each.lower() or "EROFS" in each for each in lines)):
         return ""
