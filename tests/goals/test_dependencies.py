@@ -17,11 +17,11 @@ SITE = ".venv/lib/python3.12/site-packages"
 NESTED = "node_modules/.pnpm/b@1/node_modules/@a/b"
 
 
-def wheel(name, version, text):
+def wheel(name, version, text, file="lib/__init__.py", start=""):
     digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
-    record = f"{name}/__init__.py,sha256={digest},{len(text)}\r\n"
+    record = f"{start}{file},sha256={digest},{len(text)}\r\n"
     return {
-        f"{SITE}/{name}/__init__.py": text,
+        f"{SITE}/{file}": text,
         f"{SITE}/{name}-{version}.dist-info/RECORD": record,
     }
 
@@ -47,6 +47,12 @@ def repository(project):
         ({f"{SITE}/lib/__init__.py": "no\n", "node_modules/x/index.js": "no\n"}, False, []),
         ({f"{SITE}/lib/tables.py": "", "node_modules/.prisma/index.js": ""}, False, []),
         ({"node_modules/x/index.js": "ok\n", "patches/x+1.patch": ""}, False, []),
+        ({"node_modules/x/compiled.js": "ok\n"}, False, []),
+        # Two packages have one file, whichever was installed last.
+        (wheel("a", 1, "a\n") | wheel("b", 1, "b\n"), False, ["a-1", "b-1"]),
+        (wheel("b", 1, "b\n") | wheel("a", 1, "a\n"), False, ["a-1", "b-1"]),
+        # As Poetry installs the project.
+        (wheel("own", 1, "src\n", "own.pth", f"CWD/{SITE}/"), False, ["own-1"]),
         # As when the project itself is installed again.
         (wheel("lib", 1, "ok\n") | package("node_modules/x", 1, "ok\n"), False, []),
         (wheel("lib", 2, "ok\n") | package(NESTED, 2, "ok\n"), False, ["@a/b", "lib-2"]),
@@ -59,7 +65,7 @@ def test_an_edit_is_told_from_an_installation(written, is_edit, installed, proje
     # The disk's clock moves in ticks.
     while (cwd / "shared.txt").stat().st_ctime_ns <= worktree.copy.given_at:
         (cwd / "shared.txt").touch()
-    write(cwd, written)
+    write(cwd, {name: text.replace("CWD", str(cwd)) for name, text in written.items()})
     if "lib-2" in installed:
         (cwd / SITE / "lib-1.dist-info/RECORD").unlink()
     assert changed_dependencies(worktree) == (sorted(written) if is_edit else [], installed)

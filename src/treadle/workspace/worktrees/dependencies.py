@@ -66,20 +66,31 @@ class _Search:
         self.installed.update(at.parent.stem for at in new)
         if not (written := list(self._written(folder, PYTHON_CODE))):
             return
-        hashes = {row[0]: row[1] for record in records for row in _rows(record) if len(row) > 1}
+        hashes = self._hashes(folder, records)
         packages = {name.partition("/")[0] for name in hashes}
         # An older installer lists nothing.
         has_unlisted = any(map(self._is_touched, folder.glob("*.egg*")))
         for path in written:
             name = str(path.relative_to(folder))
             if name in hashes:
-                is_edit = not _has_hash(path, hashes[name])
+                is_edit = not any(_has_hash(path, each) for each in hashes[name])
             else:
                 # Some packages generate modules among their own.
                 is_generated = name.partition("/")[0] in packages or name in OF_NO_PACKAGE
                 is_edit = not (is_generated or has_unlisted)
             if is_edit and not self._is_as_given(path):
                 self.edited.append(path)
+
+    def _hashes(self, folder: Path, records: list[Path]) -> dict[str, list[str]]:
+        """Several packages can list one file, as those that share a namespace do."""
+        hashes: dict[str, list[str]] = {}
+        for name, recorded, *_ in (row for at in records for row in _rows(at) if len(row) > 1):
+            # Poetry lists the project's own files by their whole paths.
+            name = self._copy.translate(name) if os.path.isabs(name) else name
+            hashes.setdefault(os.path.normpath(name).removeprefix(f"{folder}/"), []).append(
+                recorded
+            )
+        return hashes
 
     def in_node_modules(self, folder: Path) -> None:
         """No hashes are kept here, but an installer writes a package whole, with its manifest."""
@@ -91,7 +102,10 @@ class _Search:
                 # What patch-package has recorded comes with the merge.
                 patches = (folder.parent / "patches").glob(f"{name.replace('/', '+')}+*.patch")
                 if not any(patches):
-                    self.edited += [at for at in written if not self._is_as_given(at)]
+                    # Tools generate modules there, as a compiler does for each dependency.
+                    is_copy = self._original(manifest) is not None
+                    known = (at for at in written if not is_copy or self._original(at) is not None)
+                    self.edited += [at for at in known if not self._is_as_given(at)]
 
     def _is_touched(self, path: Path) -> bool:
         with suppress(OSError):
