@@ -35,6 +35,8 @@ def test_trust_shows_enables_and_revokes(cli, project):
     assert mode(cli) == "ask"
     put(project / ".treadle/lint.sh", "")
     assert mode(cli) == "auto"
+    assert ".treadle/lint.sh  (new)" in cli("trust").stdout
+    put(project / ".treadle/lint.sh", "true")
     assert ".treadle/lint.sh  (changed)" in cli("trust").stdout
     assert json.loads(cli("trust", "--show", "--json").stdout)["trusted"] is True
     cli("trust", "--revoke")

@@ -239,7 +239,7 @@ def test_trust_covers_the_scripts_and_not_their_records(home, project):
         assert config.load(home, project).claude_hooks
         put(project / script, "new")
         assert not config.load(home, project).claude_hooks
-        assert f"{script}  (changed)" in TrustReview(home, project).lines()
+        assert f"{script}  (new)" in TrustReview(home, project).lines()
 
 
 def test_earlier_trust_is_kept_and_does_not_grow(home, project):

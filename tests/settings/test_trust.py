@@ -30,7 +30,8 @@ def trusted(home, project):
 def test_a_change_takes_trust_away_and_is_named(name, home, project):
     put(project / name, "# changed")
     assert not trust.is_trusted(home, project)
-    assert trust.changes(home, project, trust.fingerprint(home, project)) == [name]
+    now = trust.fingerprint(home, project)
+    assert list(dict(now.items() ^ trust.last_trusted(home, project, now).items())) == [name]
 
 
 def test_a_removal_takes_trust_away(home, project):

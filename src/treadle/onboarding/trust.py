@@ -17,7 +17,9 @@ class TrustReview:
     def __init__(self, home: Path, root: Path) -> None:
         # The hashes come first, so that an edit made meanwhile is never trusted unseen.
         own = trust.fingerprint(home, root)
-        self.changed = trust.changes(home, root, own)
+        before = trust.last_trusted(home, root, own)
+        self.changed = sorted({name for name, _ in before.items() ^ own.items()})
+        self._added = own.keys() - before.keys()
         self.settings = {
             str(path.relative_to(root)): dict(config.leaves(config.read_layer(path)))
             for path in config.project_files(home, root)
@@ -36,6 +38,7 @@ class TrustReview:
             self.changed += [name for name, listed in self._items.items() if self._new & {*listed}]
             if all(record.scripts != scripts for record in records):
                 self.changed += sorted(dict(records[-1].scripts.items() ^ scripts.items()))
+                self._added |= scripts.keys() - records[-1].scripts.keys() - own.keys()
 
     def is_granted(self) -> bool:
         records = claude_trust.accepted(self._home, self._root).values()
@@ -51,6 +54,7 @@ class TrustReview:
         lines = []
         for name in sorted({*self._names, *self.changed}):
             change = "  (changed)" if name in self._names else "  (removed)"
+            change = "  (new)" if name in self._added else change
             lines.append(name + (change if name in self.changed else ""))
             for key, value in self.settings.get(name, {}).items():
                 lines.append(f"  {key} = {json.dumps(value, ensure_ascii=False)}")

@@ -75,11 +75,10 @@ def trusts_own_files(home: Path, root: Path) -> bool:
         return False
 
 
-def changes(home: Path, root: Path, now: Fingerprint) -> list[str]:
-    """The files that were added, edited or removed since the repository was last trusted."""
+def last_trusted(home: Path, root: Path, now: Fingerprint) -> Fingerprint:
+    """The files as they were when the repository was last trusted, or `now` if it never was."""
     checkouts = _recorded(home, root)
-    before = checkouts.get(root.as_uri()) or next(iter(checkouts.values()), now)
-    return sorted({name for name, _ in before.items() ^ now.items()})
+    return checkouts.get(root.as_uri()) or next(iter(checkouts.values()), now)
 
 
 def grant(home: Path, root: Path, reviewed: Fingerprint | Shown) -> None:
