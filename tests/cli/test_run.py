@@ -9,7 +9,9 @@ import pytest
 
 from tests.crash.harness import Forked
 from tests.harness import until
-from tests.workspace.support import commit
+from tests.workspace.support import commit, write
+from treadle.cli.progress import spent
+from treadle.core.content import Usage
 from treadle.testing import ScriptedModel, bash, call, fail, say
 
 GATED = "touch began; until [ -e gate ]; do sleep 0.02; done; echo ran | tee -a effects"
@@ -258,3 +260,17 @@ def test_a_run_goes_on_at_a_server_that_has_moved(agent, model, command):
         resumed = agent.cli("resume", "s", "--base-url", moved.url)
     assert resumed.code == 0 and "passed" in resumed.err, resumed.err
     assert len(model.requests) == before
+
+
+def test_no_until_switches_the_configs_check_off(agent, model):
+    write(agent.home, {"config.toml": 'until = "false"\n'})
+    model.script(say("done"))
+    done = plainly(agent, "go", "--no-until")
+    assert (done.code, done.out) == (0, "done\n") and "checking" not in done.err
+    assert "--no-until" in plainly(agent, "go", "--until", "").err
+    assert "contradict" in plainly(agent, "go", "--no-until", "--until", "true").err
+
+
+def test_a_run_that_made_no_request_has_cost_nothing():
+    assert spent(Usage()).endswith("$0.00")
+    assert spent(Usage(input_tokens=1)).endswith("cost unknown")

@@ -80,6 +80,7 @@ goal_flags = flags(
         metavar="COMMAND",
         help="Complete only once this command succeeds. Repeatable.",
     ),
+    click.option("--no-until", is_flag=True, help="Run none of the config's or the spec's checks."),
     click.option(
         "--check-timeout",
         metavar="DURATION",
@@ -197,6 +198,10 @@ start_flags = flags(session_flags, run_flags, detach_flag, json_lines_flag)
 def options_from(values: dict[str, Any]) -> Options:
     """Gives the options that flags set. A repeatable flag that was left out is an empty tuple."""
     given = {name: value for name, value in values.items() if value != ()}
+    if given.pop("no_until", False):
+        if "until" in given:
+            raise UsageError("--until and --no-until contradict each other", "Give one of them.")
+        given["until"] = []
     return validate_options(given, "the flags")
 
 

@@ -243,6 +243,6 @@ def spent(usage: Usage) -> str:
     cached = ""
     if usage.input_tokens:
         cached = f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)"
-    cost = dollars(usage.cost_usd)
+    cost = dollars(usage.shown_cost)
     about = "about " if usage.estimated else ""
     return f"{about}{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"

@@ -47,7 +47,7 @@ class AttemptInfo(Value, frozen=True):
 
     @property
     def cost(self) -> str:
-        return dollars(self.usage.cost_usd if self.usage.tokens else 0)
+        return dollars(self.usage.shown_cost)
 
     @property
     def took(self) -> str:

@@ -107,3 +107,8 @@ class Usage(Value, frozen=True):
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def shown_cost(self) -> float | None:
+        """The cost for a reader. Before any request it is nothing, whatever the price."""
+        return self.cost_usd if self.tokens else self.cost_usd or 0.0

@@ -72,7 +72,8 @@ def check_terms(settings: RunSettings) -> None:
     given = {"until": terms.until, "goal": _listed(GOAL.get(settings)), "protect": terms.protect}
     for name, texts in given.items():
         if not all(text.strip() for text in texts):
-            raise UsageError(f"--{name} is empty", "Is a shell variable in it unset?")
+            instead = " To have no check, give --no-until." if name == "until" else ""
+            raise UsageError(f"--{name} is empty", f"Is a shell variable in it unset?{instead}")
         if any("\0" in text or text != text.encode(errors="replace").decode() for text in texts):
             raise UsageError(f"--{name} has a NUL, or is not UTF-8 text")
     if len(terms.conditions()) > MAX_TERMS_CHARS:

@@ -33,7 +33,7 @@ async def status(context: CommandContext, arguments: str) -> SlashResult:
         facts = {
             "Session": f"{row.id}, {row.shown_status}",
             "Title": row.title,
-            "Cost": dollars(now.spent.cost_usd).removeprefix("cost "),
+            "Cost": dollars(now.spent.shown_cost).removeprefix("cost "),
             "Jobs": now.jobs and f"{len(now.jobs)} running",
             "Waits for you": now.questions and counted(len(now.questions), "question"),
         }
