@@ -17,6 +17,7 @@ from tests.undo.support import after, eventually
 from treadle.loops import firing, scheduler
 from treadle.loops.definition import Loop, Webhook
 from treadle.loops.operations import add
+from treadle.sandbox import confinement
 from treadle.sessions.caller import CallerResources
 from treadle.teams import branches, operations
 from treadle.testing import bash, say
@@ -34,7 +35,7 @@ def test_all_of_these_on_a_disk_of_their_own(request):
     again = [*disk.UNSHARE, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__]
     env = os.environ | {INSIDE: "1"}
     done = subprocess.run(again, cwd=request.config.rootpath, env=env, capture_output=True)
-    assert done.returncode == 0 and b"8 passed" in done.stdout, done.stdout.decode()
+    assert done.returncode == 0 and b"9 passed" in done.stdout, done.stdout.decode()
 
 
 @pytest.fixture
@@ -129,6 +130,24 @@ async def test_a_command_waits_for_room_and_costs_no_step(daemon, model, home, b
     ballast.close()
     await daemon.reaches("completed")
     assert model.last_tool_result.startswith("ran") and len(model.requests) == 3
+
+
+async def test_a_sandbox_that_finds_no_room_costs_no_step(
+    daemon, model, project, home, ballast, monkeypatch
+):
+    async def fill_and_fail(*arguments, **options):
+        monkeypatch.setattr(confinement, "_enclose", enclose)
+        ballast.enter_context(disk.filled(home))
+        (home / "layout").write_text("no room for this")
+
+    enclose = confinement._enclose
+    monkeypatch.setattr(confinement, "_enclose", fill_and_fail)
+    model.script(bash("echo ran"), say("done"))
+    await daemon.start(mode="auto")
+    await daemon.until("/api/sessions/s", lambda row: row["obstacle"] or not daemon.runtime.drivers)
+    ballast.close()
+    await daemon.reaches("completed")
+    assert model.last_tool_result.startswith("ran")
 
 
 async def test_a_task_whose_git_finds_no_room_goes_on(

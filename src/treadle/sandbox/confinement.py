@@ -22,6 +22,7 @@ from treadle.runtime.session import Session
 from treadle.sandbox import credentials
 from treadle.sandbox.availability import Sandboxes, objection
 from treadle.sandbox.network import connect, networked, offline
+from treadle.settings.home import check_disk_space
 from treadle.settings.project import CLAUDE_CONTROLS, PROJECT_FOLDER, claude_home, project_root
 from treadle.store.sessions import CHILD_MARK, EVAL, REVIEW
 from treadle.util import git_folders
@@ -106,6 +107,21 @@ async def enclose(
     A process that `lasts` from call to call gets no layer over a read-only workspace, under which
     it would miss later changes.
     """
+    try:
+        return await _enclose(session, launch, extra_writable, lasts, scratch_home)
+    except OSError:
+        # Nothing has run, so the command waits for room, and costs the model no step.
+        check_disk_space(session.runtime.home)
+        raise
+
+
+async def _enclose(
+    session: Session,
+    launch: Launch,
+    extra_writable: Iterable[Path],
+    lasts: bool,
+    scratch_home: bool,
+) -> Launch:
     sandboxes = session.runtime.shared(Sandboxes)
     backend, own = await sandboxes.find(), sandboxes.resources_of(session.id)
     if isinstance(backend, Missing):
