@@ -144,6 +144,23 @@ def expanded(paths: str, env: Mapping[str, str]) -> Sequence[str]:
     return _expanded(paths, variables, os.path.expanduser("~"))
 
 
+def every_path(env: Mapping[str, str], cwd: str) -> Sequence[tuple[str, CredentialKind]]:
+    """Lists the whole table's paths as `expanded` does, but absolute, and each with its kind."""
+    return _every_path(tuple(env.items()), cwd, os.path.expanduser("~"))
+
+
+@lru_cache(16)
+def _every_path(
+    variables: tuple[tuple[str, str], ...], cwd: str, own_home: str
+) -> Sequence[tuple[str, CredentialKind]]:
+    """It is cached since each command asks for it."""
+    return [
+        (os.path.join(cwd, path), kind)
+        for kind in KINDS
+        for path in _expanded(kind.paths, variables, own_home)
+    ]
+
+
 @cache
 def _variables_in(paths: str) -> list[str]:
     """Names the variables that the paths depend on."""
@@ -154,7 +171,6 @@ def _variables_in(paths: str) -> list[str]:
 
 @lru_cache(256)
 def _expanded(paths: str, variables: tuple[tuple[str, str], ...], own_home: str) -> Sequence[str]:
-    """It is cached since each command asks for every path of the table."""
     env, found = dict(variables), list[str]()
     home = env.get("HOME") or own_home
     for path in paths.split():

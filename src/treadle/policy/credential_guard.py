@@ -10,9 +10,10 @@ from pathlib import Path
 
 from treadle.core.regex import lazy_compile
 from treadle.policy import credential_files, paths
-from treadle.policy.credential_files import KINDS, CredentialKind
+from treadle.policy.credential_files import CredentialKind
 from treadle.policy.paths import READERS, PathRule
 from treadle.settings.project import project_root
+from treadle.util.files import Resolver
 
 MAX_ENTRIES = 200
 # A link that the user makes is followed this much later. The usual paths are closed at once.
@@ -30,18 +31,16 @@ class CredentialPaths:
         self._env, self._cwd = env, os.path.realpath(cwd)
         folders = " ".join(["~", *(f"${name}" for name in SHARED)])
         shared = (*credential_files.expanded(folders, env), "/tmp", os.devnull)
-        self._shared = set(map(os.path.realpath, shared))
+        self._shared = set(map(str, Resolver().all(shared)))
         self._broad = self._shared | {self._cwd, str(project_root(cwd))}
         self.existing: dict[str, CredentialKind] = {}
         self._absent: dict[str, CredentialKind] = {}
-        for kind in KINDS:
-            for listed in credential_files.expanded(kind.paths, env):
-                path = os.path.join(self._cwd, listed)
-                if not os.access(path, os.F_OK):
-                    self._absent[path] = kind
-                    continue
-                for found in filter(self._may_close, _with_links(os.path.realpath(path))):
-                    self.existing[found] = kind
+        for path, kind in credential_files.every_path(env, self._cwd):
+            if not os.access(path, os.F_OK):
+                self._absent[path] = kind
+                continue
+            for found in filter(self._may_close, _with_links(os.path.realpath(path))):
+                self.existing[found] = kind
 
     def around(self, path: str) -> tuple[str, CredentialKind] | None:
         """Finds the credential path around this one. A workspace in one is exempt."""

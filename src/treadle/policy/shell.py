@@ -6,6 +6,7 @@ The grammar is not bash itself. Wherever the two are known to differ, the line i
 import os
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -67,7 +68,9 @@ class ShellLine:
         return [each for command in self.commands for each in command.tree()]
 
 
+@lru_cache(1)
 def parse(text: str, cwd: str) -> ShellLine:
+    """The rules and the search for instructions share the result, so nobody may change it."""
     line = ShellLine()
     _Reader(line, line.commands, cwd).read(text, [], 0)
     return line

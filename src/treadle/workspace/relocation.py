@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import zlib
+from functools import lru_cache
 from pathlib import Path
 
 from treadle.util.files import digest, write_whole
@@ -44,6 +45,7 @@ def move(home: Path, old: Path, identity: str, new: Path) -> None:
         write_whole(_forwarding(home, str(old), known_as), address)
 
 
+@lru_cache(256)
 def _forwarding(home: Path, folder: str, identity: str) -> Path:
     return home / FOLDER / digest(f"{folder}\0{identity}")
 

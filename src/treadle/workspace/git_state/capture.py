@@ -75,6 +75,7 @@ def unshare(store: SnapshotStore) -> None:
         record(store, confined=False)
 
 
+@lru_cache(256)
 def is_covered(store: SnapshotStore) -> bool:
     """Whether it is recorded. Our worktrees are not: their commands have a private git folder."""
     return not store.folder.is_relative_to(store.home / "worktrees")

@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -158,6 +159,7 @@ def store_for(home: Path, folder: Path) -> SnapshotStore:
     return store
 
 
+@lru_cache(256)
 def store_at(home: Path, top: Path, folder: Path) -> SnapshotStore:
     name = digest(f"{top}\0{folder}", 16)
     return SnapshotStore(home.resolve() / "snapshots" / name, top, folder)

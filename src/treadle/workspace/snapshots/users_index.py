@@ -72,8 +72,9 @@ class UsersIndex:
 
     def outer_rules(self, excludes_file: str) -> list[Path]:
         """Lists the ignore files that count and lie outside the folder, the strongest last."""
-        top, inner = self._store.top, self._store.folder.relative_to(self._store.top)
-        above = [top / folder / ".gitignore" for folder in inner.parents]
+        top, folder = self._store.top, self._store.folder
+        inner = () if folder == top else folder.relative_to(top).parents
+        above = [top / each / ".gitignore" for each in inner]
         return [Path(excludes_file), self._shared / "info/exclude", *above]
 
     def ignored(self, paths: Collection[str], excludes_file: str) -> set[str]:
