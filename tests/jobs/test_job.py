@@ -244,6 +244,24 @@ async def test_a_command_goes_on_when_its_output_cannot_be_stored(start):
     assert str(await job.wait()) == "exit status 0 (the output is cut short: File too large)"
 
 
+@linux_only
+async def test_output_that_found_no_room_is_stored_once_there_is_some(start, project):
+    """The sandbox's proxy answers through its output, so a loss there stalls every command."""
+    job = await start(
+        "echo $PPID > keeper; until test -e go; do sleep 0.01; done; "
+        "echo an answer; until test -e end; do sleep 0.01; done"
+    )
+    keeper = await pid_in(project / "keeper")
+    before = resource.prlimit(keeper, resource.RLIMIT_FSIZE)
+    resource.prlimit(keeper, resource.RLIMIT_FSIZE, (3, before[1]))
+    (project / "go").touch()
+    await until(lambda: job.tail(100).text == "an ")
+    resource.prlimit(keeper, resource.RLIMIT_FSIZE, before)
+    await until(lambda: job.tail(100).text == "an answer\n")
+    (project / "end").touch()
+    assert str(await job.wait()) == "exit status 0"
+
+
 async def test_what_a_command_uses_counts_among_the_runners_children(job_client, start, project):
     """`time` and the benchmark see only the processes that somebody has waited for."""
     touched = 40_000_000

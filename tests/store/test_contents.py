@@ -79,7 +79,10 @@ async def test_deleting_leaves_no_row_even_in_the_backup_of_a_migration(name, tm
         files = b"".join(path.read_bytes() for path in home.glob("store.db*"))
     for words in (b"Which colour", b"An unread message", b"Begun.", b"<talk>", b"halted"):
         assert words not in files
-    left = {table for table, rows in stored.rows(tmp_path).items() if rows}
+    tables = stored.rows(tmp_path)
+    # A loop's job belongs to no session, and its key keeps it from running twice.
+    tables["mailbox"] = [row for row in tables["mailbox"] if row["session"]]
+    left = {table for table, rows in tables.items() if rows}
     assert left <= {"spend", "loops", "firings", "findings", "announcements"} | {
         *("projects", "devices", "pairings")
     }

@@ -134,7 +134,8 @@ class Keeper:
     def _sleep(self) -> bool:
         """Waits until there is something to do, and says whether it is a stop."""
         wait = min(self.deadline, self.report_at, self.ring_at) - time.monotonic()
-        if self.stopping_since != NEVER or (self.family.code is not None and not self.adopts):
+        is_unsignalled = self.family.code is not None and not self.adopts
+        if self.stopping_since != NEVER or is_unsignalled or self.output.held:
             wait = min(wait, TICK_SECONDS)
         sources = [self.pipe, self.signals, self.stops]
         ready, _, _ = select.select(sources, [], [], max(0, min(wait, 3600)))
@@ -144,8 +145,11 @@ class Keeper:
         return self.stops in ready
 
     def _drain(self) -> None:
+        data = b""
         with suppress(BlockingIOError):
-            self.output.write(os.read(self.pipe, PIPE_BYTES))
+            data = os.read(self.pipe, PIPE_BYTES)
+        if data or self.output.held:
+            self.output.write(data)
             self.ring_at = min(self.ring_at, time.monotonic() + TICK_SECONDS)
 
     def _report(self) -> None:

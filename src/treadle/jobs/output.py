@@ -14,6 +14,8 @@ MAX_KEPT_BYTES = 10_000_000
 HEAD_BYTES = 1_000_000
 TAIL_BYTES = 1_000_000
 MAX_GAP_LINE = 400
+# Kept in memory while the disk is full.
+MAX_HELD_BYTES = 1_000_000
 
 
 def _gap_prefix(folder: str) -> bytes:
@@ -28,21 +30,31 @@ class Writer:
         self._size = 0
         self._written = 0
         self._checksum = 0
-        # Why the output ends early. The command goes on regardless.
+        self._given_up = False
+        # What waits for room on the disk.
+        self.held = b""
+        # Why the file lacks some of the output. The command goes on regardless.
         self.failure = ""
 
     def write(self, data: bytes) -> None:
+        """Adds `data` after what is held. With no data, it only tries that again."""
+        if self._given_up:
+            return
+        self.held += data
         try:
-            while data and not self.failure:
+            while self.held:
                 if self._size >= MAX_KEPT_BYTES:
                     self._drop_middle()
-                count = os.write(self._descriptor, data[: MAX_KEPT_BYTES - self._size])
-                self._checksum = crc32(data[:count], self._checksum)
+                count = os.write(self._descriptor, self.held[: MAX_KEPT_BYTES - self._size])
+                self._checksum = crc32(self.held[:count], self._checksum)
                 self._size += count
                 self._written += count
-                data = data[count:]
+                self.held = self.held[count:]
+            self.failure = ""
         except OSError as error:
             self.failure = str(error.strerror)
+            if len(self.held) > MAX_HELD_BYTES or self._size >= MAX_KEPT_BYTES:
+                self._given_up, self.held = True, b""
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -63,9 +75,10 @@ class Writer:
         path = f"{self._folder}/{OUTPUT}"
         shorter = create(f"{path}.new")
         with open(shorter, "wb", closefd=False) as file:
-            self._size = file.write(head + gap + tail)
+            size = file.write(head + gap + tail)
         os.rename(f"{path}.new", path)
         self.close()
+        self._size = size
         self._descriptor, self._checksum = shorter, crc32(head + gap + tail)
 
 
