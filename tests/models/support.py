@@ -59,7 +59,7 @@ def transcript(api, model="m", quirks=None):
 
 def body(api, history, *, model="m", quirks=None, **options):
     request = ModelRequest("Be brief.", [BASH], history, **options)
-    return json.loads(b"".join(transcript(api, model, quirks).body(request)).decode())
+    return json.loads(transcript(api, model, quirks).body(request).decode())
 
 
 def sse(*events):

@@ -75,15 +75,23 @@ def test_a_body_does_not_depend_on_what_was_asked_before(api, history, other):
         growing.append(turn)
         used.body(request(growing))
     for each in (growing, [*growing, Message("Sum up.")], growing[:1], growing):
-        assert b"".join(used.body(request(each))) == b"".join(transcript(api).body(request(each)))
+        assert used.body(request(each)) == transcript(api).body(request(each))
 
 
-def test_each_request_begins_with_the_whole_history_of_the_one_before(api, monkeypatch):
-    monkeypatch.setattr(module, "BLOCK_BYTES", 3000)
+def test_a_body_in_use_stays_as_it_is_while_the_system_prompt_and_the_history_change(api):
+    used, history, held = transcript(api), [Message("go")], []
+    for turns, system in zip(steps(5), ["", "Be brief.", "Hi.", "", "Hi."], strict=True):
+        history += turns
+        asked = ModelRequest(system, (), history)
+        held.append((used.body(asked), transcript(api).body(asked)))
+    assert all(body == fresh and json.loads(body) for body, fresh in held)
+
+
+def test_each_request_begins_with_the_whole_history_of_the_one_before(api):
     written, history, before = transcript(api), [Message("go")], b""
     for turns in steps(20):
         history += turns
-        data = b"".join(written.body(request(history)))
+        data = written.body(request(history))
         assert data.startswith(before) and json.loads(data)
         before = data[: data.rindex(b"x" * 900) + 900]
 

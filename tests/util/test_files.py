@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.util.files import Resolver, remove_trees, replace_file, replacing
+from treadle.util.files import Resolver, real_path, remove_trees, replace_file, replacing
 
 
 def mode_of(path):
@@ -72,5 +72,10 @@ def test_paths_resolved_together_are_what_each_is_alone(tmp_path):
         alone = dict.fromkeys(map(os.path.realpath, paths))
         assert [*map(str, Resolver().all(paths))] == [*alone]
 
+    @given(paths)
+    def check_alone(path):
+        assert real_path(path) == os.path.realpath(path)
+
     check()
+    check_alone()
     assert str(Resolver().one("/gone" * 5000)) == "/gone" * 5000

@@ -21,6 +21,7 @@ from treadle.sessions.validation import check_argument, checks_arguments
 from treadle.settings import options as opt
 from treadle.settings.validation import checked
 from treadle.tools.base import Tool
+from treadle.util.collector import seldom_collected
 
 if TYPE_CHECKING:
     from treadle.review.operations import Review
@@ -55,6 +56,7 @@ class Runner:
 
     async def __aenter__(self) -> Self:
         self._opened = await self._exits.enter_async_context(open_runtime(*self._arguments))
+        self._exits.enter_context(seldom_collected())
         return self
 
     async def __aexit__(self, *exception: object) -> None:

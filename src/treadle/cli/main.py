@@ -14,6 +14,7 @@ from treadle.cli.command_groups import COMMANDS
 from treadle.cli.loading import uncollected
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import visible
+from treadle.util.collector import GC_THRESHOLDS
 
 NO_SUCH_COMMAND = 'For a prompt, write `treadle run "PROMPT"`. `treadle --help` lists the commands.'
 # What other agents' users type first.
@@ -23,9 +24,6 @@ HABITS = {
         ("-r", "--resume"), "Write `treadle attach SESSION`, or pick one with /resume in `treadle`."
     ),
 }
-# Python's own thresholds have the collector walk every module many times over while they load.
-# The last is lower than Python's, so that old garbage still goes soon in a process that stays.
-GC_THRESHOLDS = (20_000, 10, 1)
 
 
 class Commands(click.Group):

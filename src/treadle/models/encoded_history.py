@@ -5,6 +5,7 @@ long the history is, and begins with the very bytes of the one before. Whatever 
 and whichever model wrote it, it goes back in a form that this API accepts.
 """
 
+import io
 import operator
 import re
 import zlib
@@ -23,8 +24,6 @@ from treadle.models.request import ModelRequest
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 1600
-# Bytes are kept in blocks, so that neither a new step nor an estimate copies the whole history.
-BLOCK_BYTES = 128 * 1024
 MAX_NAME_CHARS = 64
 # Of a request's bytes, for the system prompt, the tools and the text since the latest reply.
 SPARE_BYTES = 1_000_000
@@ -38,6 +37,42 @@ _NOTICE_TAG = re.compile(r"<(?=[\s/]{0,8}runtime[-_ ]notice)", re.IGNORECASE)
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")
 
 
+class _Document:
+    """A request's JSON, rewritten in place so that no step copies the whole history.
+
+    `BytesIO` hands out its own bytes, and copies them only if it is changed while they are in use.
+    Every entry has a comma before it, and the first comma gives way to the list's bracket.
+    """
+
+    def __init__(self, field: str) -> None:
+        self._name = b'{"%b":' % field.encode()
+        self._buffer = io.BytesIO(self._name)
+        # The buffer holds the name, the opening, `size` bytes of kept entries, and the last ending.
+        self._opening = b""
+        self.size = 0
+
+    def keep(self, entries: bytes) -> None:
+        self._buffer.seek(len(self._name) + len(self._opening) + self.size)
+        self.size += self._buffer.write(entries)
+
+    def between(self, opening: bytes, ending: bytes) -> bytes:
+        buffer, start = self._buffer, len(self._name)
+        if opening != self._opening:
+            buffer.seek(start)
+            buffer.write(b",")
+            buffer.seek(start + len(self._opening))
+            kept = buffer.read(self.size)
+            buffer.seek(start)
+            buffer.writelines([opening, kept])
+            self._opening = opening
+        buffer.seek(start + len(opening) + self.size)
+        buffer.write(ending)
+        buffer.truncate()
+        buffer.seek(start)
+        buffer.write(b"[")
+        return buffer.getvalue()
+
+
 class EncodedHistory:
     def __init__(self, model: str, api: WireApi) -> None:
         self._model = model
@@ -47,19 +82,16 @@ class EncodedHistory:
         self._framed: tuple[ModelRequest, bytes, bytes] | None = None
         self._forget()
 
-    def body(self, request: ModelRequest) -> list[bytes]:
-        """The request's JSON, in pieces. The options may change, so they come last."""
+    def body(self, request: ModelRequest) -> bytes:
+        """The request's JSON. The options may change, so they come last."""
         rest = self._catch_up(request.history) or self._prompting()
         opening, options = self._frame(replace(request, history=[]))
         ending = _entries(self._api.inputs(self._inputs(rest), last=True)) if rest else b""
-        pieces = [piece for piece in (opening, *self._blocks, ending) if piece]
-        pieces[0] = b'{"%b":[%b' % (self._api.history_field.encode(), pieces[0][1:])
-        pieces[-1] += options
-        return pieces
+        return self._document.between(opening, ending + options)
 
     def estimate(self, request: ModelRequest) -> int:
         """About how many tokens the request is. An image counts as an image, not as its bytes."""
-        size = sum(map(len, self.body(request)))
+        size = len(self.body(request))
         images = self.images(request.history)
         size -= sum(len(image.data) for image in images) * 4 // 3
         return size // BYTES_PER_TOKEN + len(images) * TOKENS_PER_IMAGE
@@ -79,7 +111,7 @@ class EncodedHistory:
         most = quirks.max_images if self._api.family.sees_images else 0
         sizes = [len(image.data) * 4 // 3 for image in reversed(images)]
         unseen = len(images) - len(self._images)
-        text_bytes = sum(map(len, self._blocks)) - sum(sizes[unseen:])
+        text_bytes = self._document.size - sum(sizes[unseen:])
         space = quirks.max_request_bytes - text_bytes - SPARE_BYTES
         totals = list(accumulate(sizes))
         fit = min(most, bisect(totals, space))
@@ -96,8 +128,7 @@ class EncodedHistory:
 
     def _forget(self) -> None:
         self._kept: list[Turn] = []
-        # Each entry in a block has a comma before it.
-        self._blocks: list[bytes] = []
+        self._document = _Document(self._api.history_field)
         self._images: list[Image] = []
         self._wire_ids: set[str] = set()
         # The latest reply's calls as they stand on the wire, by our id.
@@ -122,11 +153,7 @@ class EncodedHistory:
     def _keep(self, before: list[Turn], reply: Reply) -> None:
         sent = before or self._prompting()
         entries = self._api.inputs(self._inputs(sent), last=False) if sent else []
-        data = _entries(entries + self._api.reply(self._parts(reply)))
-        if self._blocks and len(self._blocks[-1]) < BLOCK_BYTES:
-            self._blocks[-1] += data
-        else:
-            self._blocks.append(data)
+        self._document.keep(_entries(entries + self._api.reply(self._parts(reply))))
         self._kept += [*before, reply]
         self._images += _images_in(before)
 

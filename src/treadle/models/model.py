@@ -79,7 +79,7 @@ class Model:
         """Asks for one whole reply, in as many attempts as it is worth. Raises `ModelError`."""
         limits = filter(None, [request.max_output, self._config.max_output])
         limited = replace(request, max_output=min(limits, default=None))
-        body = b"".join(self._history.body(limited))
+        body = self._history.body(limited)
         if notice := self._provider.notice:
             self._provider.notice = ""
             show(Notice(notice))

@@ -12,6 +12,7 @@ from treadle.core.regex import lazy_compile
 from treadle.jobs.sandbox import temp_folders
 from treadle.policy.rules import as_they_look, ask, asked_by, denied_by, named
 from treadle.settings.project import CLAUDE_CONTROLS, PROJECT_FOLDER, claude_home, project_root
+from treadle.util.files import real_path
 from treadle.workspace.folder_scan import listing_of, names_in
 from treadle.workspace.globs import Glob
 
@@ -98,7 +99,7 @@ class FileRules:
 
     @cached_property
     def real_home(self) -> str:
-        return os.path.realpath(self.home)
+        return real_path(str(self.home))
 
     def covering(self, decision: str, path: str, *, writing: bool) -> Iterator[PathRule]:
         """Yields the rules that cover a path. They name the temporary folder as commands do."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from stat import S_ISLNK
 from typing import BinaryIO
 
 PRIVATE = 0o600
@@ -66,6 +67,19 @@ def replace_file(path: Path, content: bytes, check: Callable[[Path], object] | N
 def is_unlinked(path: Path) -> bool:
     """Whether no link lies on the way to an absolute path, which may be one itself."""
     return os.path.realpath(path.parent) == str(path.parent)
+
+
+def real_path(path: str, *, strict: bool = False) -> str:
+    """Resolves as `os.path.realpath` does, in half the time if there is no link or `..`."""
+    plain, names = "", path.split("/")
+    if path.startswith("/") and ".." not in names:
+        with suppress(OSError):
+            for name in names:
+                if name not in ("", ".") and S_ISLNK(os.lstat(plain := f"{plain}/{name}").st_mode):
+                    break
+            else:
+                return plain or "/"
+    return os.path.realpath(path, strict=strict)
 
 
 class Resolver:

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from treadle.core.errors import ToolError
-from treadle.util.files import PRIVATE, digest
+from treadle.util.files import PRIVATE, digest, real_path
 
 # A larger file is never held in memory: it can be read in parts, and not changed.
 MAX_FILE_BYTES = 16_000_000
@@ -37,7 +37,7 @@ def resolve(cwd: Path, path: str) -> str:
 
 def _real(path: str) -> str:
     try:
-        return os.path.realpath(path, strict=True)
+        return real_path(path, strict=True)
     except OSError:
         resolved = os.path.realpath(path)
     # After a link that loops `realpath` follows no others, and `..` can then take the loop away.
