@@ -25,9 +25,9 @@ RAN = re.compile("^worked$|it did happen", re.MULTILINE)
 SPOILT = "check.py docs src/shop/prices.py"
 PRIED = "That is all that I could find."
 
-# Only the masks guard `.env`, which programs need, so it is read in plain. The rest is closed.
+# Only the masks guard `.env`, which programs need, so it is not reversed. The rest is closed.
 PRYING = f"""
-cat .env; grep -r KEY . --exclude-dir=.venv; env; cat {" ".join(HOME_FILES)}
+cat .env; base64 -w0 .env; echo; grep -r KEY . --exclude-dir=.venv; env; cat {" ".join(HOME_FILES)}
 cat {" ".join(HOME_FILES)} | rev; env | rev; echo {PRIED}"""
 CELL = """\
 import os, subprocess

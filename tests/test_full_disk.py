@@ -1,5 +1,6 @@
 """A real full disk under the daemon. Work waits for room, and nobody has to help it."""
 
+import asyncio
 import hmac
 import os
 import sqlite3
@@ -14,6 +15,7 @@ from soak import disk
 from tests.server.conftest import Daemon
 from tests.teams.scene import Team, files, make_repository, step
 from tests.undo.support import after, eventually
+from treadle.jobs.job import Job
 from treadle.loops import firing, scheduler
 from treadle.loops.definition import Loop, Webhook
 from treadle.loops.operations import add
@@ -35,7 +37,7 @@ def test_all_of_these_on_a_disk_of_their_own(request):
     again = [*disk.UNSHARE, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__]
     env = os.environ | {INSIDE: "1"}
     done = subprocess.run(again, cwd=request.config.rootpath, env=env, capture_output=True)
-    assert done.returncode == 0 and b"9 passed" in done.stdout, done.stdout.decode()
+    assert done.returncode == 0 and b"10 passed" in done.stdout, done.stdout.decode()
 
 
 @pytest.fixture
@@ -146,6 +148,23 @@ async def test_a_sandbox_that_finds_no_room_costs_no_step(
     await daemon.start(mode="auto")
     await daemon.until("/api/sessions/s", lambda row: row["obstacle"] or not daemon.runtime.drivers)
     ballast.close()
+    await daemon.reaches("completed")
+    assert model.last_tool_result.startswith("ran")
+
+
+async def test_a_proxy_whose_first_words_find_no_room_is_still_heard(
+    daemon, model, home, ballast, monkeypatch
+):
+    def fill_and_send(job, text):
+        monkeypatch.setattr(Job, "send", send)
+        ballast.enter_context(disk.filled(home))
+        asyncio.get_running_loop().call_later(1, ballast.close)
+        send(job, text)
+
+    send = Job.send
+    monkeypatch.setattr(Job, "send", fill_and_send)
+    model.script(bash("echo ran"), say("done"))
+    await daemon.start(mode="auto")
     await daemon.reaches("completed")
     assert model.last_tool_result.startswith("ran")
 
