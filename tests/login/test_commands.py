@@ -136,7 +136,7 @@ def test_a_key_is_typed_unseen_then_used_and_removed(agent, model, home, ring):
         assert user.process.wait(PATIENCE) == 0
         assert "terms forbid" in user.text() and not leaks([KEY], home, user.text())
     model.script(say("done"))
-    assert agent.cli("run", "--base-url", model.url, "go").code == 0
+    assert agent.cli("run", "-m", "anthropic/scripted", "--base-url", model.url, "go").code == 0
     assert model.requests[0].headers["x-api-key"] == KEY
     assert "Removed" in agent.cli("logout", "anthropic").err and not list(ring.iterdir())
     assert "no API key is set" in agent.cli("run", "go").err

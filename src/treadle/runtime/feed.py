@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 from treadle.core.events import Record
+from treadle.core.live import Notice
 from treadle.runtime.concurrency import Signal
 from treadle.store import log, sessions
 from treadle.store.database import Database, Tx
@@ -27,7 +28,7 @@ class Feed:
         # Each record comes with the number of its session's events that were stored before it.
         self._queue: deque[tuple[int, Record]] = deque()
         self._behind = True
-        self._ended = False
+        self._nudged = self._ended = False
         self._rest = rest
         self._changed, self._over = Signal(), Signal()
 
@@ -42,7 +43,7 @@ class Feed:
 
     def nudge(self) -> None:
         """Has the reader look in the store, for events that were not offered."""
-        self._behind = True
+        self._nudged = True
         self._changed.fire()
 
     def end(self) -> None:
@@ -64,6 +65,9 @@ class Feed:
                 rest = self._rest
                 if next_record := self._next_offered():
                     yield next_record
+            elif self._nudged:
+                # Only now, since the store's events would overtake the live ones in the queue.
+                self._nudged, self._behind = False, True
             elif self._ended:
                 return
             elif rest:
@@ -79,7 +83,8 @@ class Feed:
             self._behind = True
             return None
         self._queue.popleft()
-        if position < cursor:
+        # A stored event repeats what was streamed before it, but nothing repeats a notice.
+        if position < cursor and not isinstance(record.event, Notice):
             return None
         self._cursors[record.session] = record.seq or cursor
         return record
