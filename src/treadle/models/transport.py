@@ -86,9 +86,6 @@ async def _receive(
         if parser.cut:
             # Hanging up is the one way to stop the model.
             return
-        if parser.done and not response.transfer.done():
-            # The response has usually ended with its last event, which takes a turn to be known.
-            await asyncio.sleep(0)
         if not response.transfer.done():
             stall.reschedule(clock() + (LINGER_SECONDS if parser.done else seconds))
         piece = await response.read()

@@ -98,9 +98,6 @@ class Response:
 
     async def read(self) -> bytes:
         """As much of the body as has come, or nothing at its end."""
-        if self.transfer.done():
-            # Its callback would say so only in the event loop's next turn.
-            self._body.feed_eof()
         if not (piece := await self._body.read(PIECE_BYTES)):
             self._check()
         return piece
