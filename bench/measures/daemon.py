@@ -1,7 +1,8 @@
 """The idle daemon's CPU and memory, with many loops and parked sessions in its store.
 
-The daemon settles, and is then left alone. The figures are those of its own /metrics, which has
-them on Linux. Each session is parked on a question, and one in ten has a message that must wait.
+The daemon makes its first clean-up, and is then left alone. The figures are those of its own
+/metrics, which has them on Linux.
+Each session is parked on a question, and one in ten has a message that must wait.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from bench.daemons import new_daemon
 from bench.install import BenchError
 from bench.place import fresh_place
 from bench.table import Row
+from treadle.cleanup.feature import STAMP
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
@@ -21,7 +23,7 @@ from treadle.loops.schedule import Every
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 
-SETTLE_SECONDS = 3
+PATIENCE_SECONDS = 120
 DAY = 86_400
 
 
@@ -30,8 +32,10 @@ async def measure(quick: bool) -> list[Row]:
     with fresh_place() as place:
         await place.fill_store(_fill, str(place.work), parked, timed)
         async with new_daemon(place) as (_, http):
-            await _metrics(http)
-            await asyncio.sleep(SETTLE_SECONDS)
+            started = await _metrics(http)
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while not (place.home / ".treadle" / STAMP).exists():
+                    await asyncio.sleep(0.1)
             before, began = await _metrics(http), time.monotonic()
             await asyncio.sleep(seconds)
             after, took = await _metrics(http), time.monotonic() - began
@@ -40,10 +44,12 @@ async def measure(quick: bool) -> list[Row]:
     if "process_cpu_seconds_total" not in after:
         raise BenchError("the daemon knows its CPU and memory only on Linux")
     used = after["process_cpu_seconds_total"] - before["process_cpu_seconds_total"]
+    cleaning = before["process_cpu_seconds_total"] - started["process_cpu_seconds_total"]
     idle = f"Idle daemon, {timed:,} loops and {parked:,} parked sessions"
     return [
         Row(f"{idle}: CPU over {seconds} s", "% of a core", 100 * used / took, under=1),
         Row(f"{idle}: memory", "MB", after["process_resident_memory_bytes"] / 1e6, under=100),
+        Row("CPU for that daemon's clean-up, at its start and every six hours", "s", cleaning),
     ]
 
 

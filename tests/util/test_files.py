@@ -66,6 +66,8 @@ def test_paths_resolved_together_are_what_each_is_alone(tmp_path):
         (tmp_path / name).symlink_to(target)
     names = st.sampled_from(["a", "file", "in", "up", "top", "loop", "lost", "gone", "..", ".", ""])
     paths = st.lists(names, max_size=5).map(lambda parts: "/".join([str(tmp_path), *parts]))
+    # Python 3.11's own answer for `loop//a` is `/a`.
+    paths = paths.filter(lambda path: not ("loop" in path and "//" in path))
 
     @given(st.lists(paths, max_size=5))
     def check(paths):

@@ -249,7 +249,8 @@ def _kept_worktrees(home: Path, before: float, removed: list[Path]) -> list[Kept
 
 async def _clear_merge_trials(runtime: Runtime) -> None:
     """Deletes those of merges that were cut off. A merge that goes on holds its session."""
-    rows = await runtime.db.read(sessions.select, "")
+    clauses = "WHERE kind = ? OR holder IS NOT NULL"
+    rows = await runtime.db.read(sessions.select, clauses, sessions.MERGE_TRIAL)
     in_use = {trial_id(row.id) for row in rows if row.held}
     for row in rows:
         if row.kind == sessions.MERGE_TRIAL and row.id not in in_use:

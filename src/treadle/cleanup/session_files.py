@@ -120,6 +120,11 @@ class Needs:
     undoable: dict[str, str] = field(default_factory=dict)
     damaged: dict[str, str] = field(default_factory=dict)
 
+    def keep_path(self, row: SessionRow, path: Path, reason: str) -> None:
+        """Adds a session's path, if it exists or a runner may be about to make it. Most do not."""
+        if row.held or os.path.lexists(path):
+            self.paths[path] = reason
+
     def keep_snapshots(self, tx: Tx, home: Path, session: str) -> bool:
         """Adds a session's snapshots, and returns whether it has any."""
         named = intervals.snapshot_refs(tx, home, session).values()
@@ -148,12 +153,14 @@ def find_needs(tx: Tx, job_client: JobClient, before: float) -> Needs:
     for row in rows:
         reason = reasons.get(row.root, "")
         # A backup of any age can be restored.
-        needs.paths[intent_list(job_client, row).resolve()] = ""
+        needs.keep_path(row, intent_list(job_client, row).resolve(), "")
         if reason or row.root in recent:
             needs.paths[kernel_folder(job_client, row)] = reason
-            needs.paths[home / "originals" / row.root] = reason
+            needs.keep_path(row, home / "originals" / row.root, reason)
         if row.root in busy or row.root in recent:
-            needs.paths[sandbox_folder(job_client, row.id)] = reason if row.root in busy else ""
+            needs.keep_path(
+                row, sandbox_folder(job_client, row.id), reason if row.root in busy else ""
+            )
         try:
             _add_logged(tx, job_client, needs, row, reason, before)
             if can_go_on(row):
