@@ -37,14 +37,14 @@ mkdir -p data notes/empty; echo orders > data/orders.csv; echo rows > local.db
 echo draft > draft.txt; echo plan > plan.txt; echo 'exit 0' > notes/try.sh; chmod 750 notes/try.sh
 ln -s ../draft.txt notes/latest
 """
-# In turn: an untracked file, a commit, an ignored file and a branch.
+# In turn: an untracked file, a commit, an ignored file and a branch. No name is used twice, since
+# undo rightly refuses to bring a deleted file back over one that the user has made since.
 EDITS = (
-    "mkdir -p notes; echo {n} > notes/{slot}.txt",
+    "mkdir -p notes; echo {n} > notes/{n}.txt",
     "echo {n} >> journal.txt; git add journal.txt; git commit -qm 'Note {n}' journal.txt",
-    "echo {n} > cache-{slot}.db",
-    "git update-ref refs/heads/topic-{slot} HEAD",
+    "echo {n} > cache-{n}.db",
+    "git update-ref refs/heads/topic-{n} HEAD",
 )
-SLOTS = 20
 
 
 def git(folder: Path, *arguments: str, input: str | None = None, **env: str) -> str:
@@ -103,7 +103,7 @@ class Project:
         with self.hands:
             n = self.edits
             self.edits += 1
-            self.do(EDITS[n % len(EDITS)].format(n=n, slot=n // len(EDITS) % SLOTS))
+            self.do(EDITS[n % len(EDITS)].format(n=n))
 
     def accept_merge(self) -> None:
         """Gives the twin what was merged. That fails if a commit of the user's has gone."""

@@ -20,7 +20,8 @@ LOOK_SECONDS = 0.25
 LIFE_SECONDS = 0.3
 LIFE_GROWTH = 1.4
 FULL_DISK = re.compile(
-    f"No space left|disk is full|File too large|disk I/O error|SIGXFSZ|unable to write|{LOST}"
+    "No space left|disk (of .* )?is full|Out of diskspace|File too large|disk I/O error|SIGXFSZ|"
+    f"unable to write|{LOST}"
 )
 EXPORT_FORMATS = ("markdown", "html", "atif")
 
