@@ -5,6 +5,7 @@ import re
 from html import unescape
 
 import pytest
+from msgspec.structs import replace
 
 from treadle.cli.loops import add as loop_add
 from treadle.cli.recipes import add as recipe_add
@@ -43,6 +44,8 @@ async def test_the_report_takes_a_time_of_day(daemon):
 def test_the_forms_have_a_field_for_each_flag():
     # A spec and a directory are other ways to give the same, and the rest are of the terminal.
     others = {"as_json", "yes", "stdin", "spec", "directory", "every", "cron", "webhook"}
+    # Only the command line turns the project's check off. The form keeps that, as tested below.
+    others.add("no_until")
     assert {flag.name for flag in loop_add.params} - others <= {*loop_form.NAMES, "name"}
     offered = {*recipes.NAMES, *(field.name for field in loop_form.OPTION_FIELDS)}
     assert {flag.name for flag in recipe_add.params} - others - offered == {
@@ -113,3 +116,13 @@ async def test_an_action_is_refused_once_its_loop_has_changed(shown, daemon):
         assert (await daemon.ask("POST", f"/api/loops/a/{action}", meant))[0] == 409
     assert (await daemon.ask("DELETE", "/api/loops/a", params=meant))[0] == 409
     assert (await daemon.get("/api/loops/a"))["last"] is None
+
+
+async def test_saving_a_loop_keeps_its_check_switched_off(shown, daemon):
+    loop = await operations.definition_of(daemon.runtime, "a")
+    await operations.remove(daemon.runtime, "a")
+    await operations.add(daemon.runtime, replace(loop, options={**loop.options, "until": []}))
+    save = await shown()
+    assert (await save(prompt="Look again."))[0] == 200
+    loop = await operations.definition_of(daemon.runtime, "a")
+    assert loop.prompt == "Look again." and list(loop.options["until"]) == []
