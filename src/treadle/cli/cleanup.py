@@ -19,8 +19,9 @@ from treadle.client.store import back_up, copy_to_postgres, database_url, repair
 from treadle.core.errors import StoreError, TreadleError
 from treadle.core.text import counted, visible
 from treadle.runtime.runtime import Runtime
-from treadle.settings.home import MIN_FREE_BYTES, home_path
+from treadle.settings.home import home_path
 from treadle.settings.options import seconds_in
+from treadle.util.files import MIN_FREE_BYTES
 
 
 @click.command()

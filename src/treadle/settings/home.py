@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from treadle.core.errors import StoreError, UsageError
-
-MIN_FREE_BYTES = 1 << 20
+from treadle.util.files import MIN_FREE_BYTES
 
 
 def home_path(env: Mapping[str, str]) -> Path:

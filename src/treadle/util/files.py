@@ -12,6 +12,8 @@ from stat import S_ISLNK
 from typing import BinaryIO
 
 PRIVATE = 0o600
+# With less than this free, a disk counts as full.
+MIN_FREE_BYTES = 1 << 20
 PATHS_PER_COMMAND = 1500
 # `Resolver` recurses once for each folder of a path.
 MAX_SHARED_DEPTH = 50

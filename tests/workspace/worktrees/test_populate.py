@@ -1,6 +1,7 @@
 """A worktree has what the user's checkout needs to run its tests, and runs its own code."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -424,6 +425,15 @@ def test_a_copy_that_fills_the_disk_gives_the_room_back(shop, home, monkeypatch)
     with pytest.raises(copying.DiskFull, match="Make room"):
         populated(home, shop)
     assert Worktree.named(home, "w").copy is None and not (home / "worktrees/w/staging").exists()
+
+
+def test_a_full_disk_does_not_cost_a_worktree_its_dependencies(shop, home, monkeypatch):
+    write(shop, {"node_modules/a": "x"})
+    full = shutil.disk_usage(shop)._replace(free=0)
+    with monkeypatch.context() as patch, pytest.raises(copying.DiskFull):
+        patch.setattr(shutil, "disk_usage", lambda path: full)
+        populated(home, shop)
+    assert (populated(home, shop).path / "node_modules/a").read_text() == "x"
 
 
 def test_a_copy_that_was_cut_off_is_made_again(shop, home, monkeypatch):

@@ -37,6 +37,9 @@ Progress = Callable[[int], None]
 class DiskFull(GitError):
     """A copy did not fit."""
 
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"the disk of {folder} is full", "Make room there, then resume.")
+
 
 class Batch(NamedTuple):
     folder: str
@@ -140,7 +143,7 @@ def copy(targets: Sequence[tuple[Survey, Path]], lock: int, progress: Progress) 
         )
         said = done.stderr.decode(errors="replace")
         if "No space left" in said or "quota exceeded" in said:
-            raise DiskFull(f"the disk of {into} is full", "Make room there, then resume.")
+            raise DiskFull(into)
         return (said.partition("\n")[0] or "cp was killed") if done.returncode else ""
 
     failures: dict[str, str] = {}

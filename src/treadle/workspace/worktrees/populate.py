@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.util.files import digest, remove_trees
+from treadle.util.files import MIN_FREE_BYTES, digest, remove_trees
 from treadle.workspace.disposable import holds_dependencies, is_venv
 from treadle.workspace.git import Git, open_checkout
 from treadle.workspace.locks import locked
@@ -250,7 +250,10 @@ class _Populator:
         surveys = {path: copying.survey(path, self.skip) for path in targets}
         always = {self.source / path for path in self.always}
         bounded = {str(path): found for path, found in surveys.items() if path not in always}
-        for name, why in ignored.too_large(bounded, shutil.disk_usage(self.top).free):
+        # To leave everything out would fail every check, long after there is room again.
+        if (free := shutil.disk_usage(self.top).free) < MIN_FREE_BYTES and surveys:
+            raise copying.DiskFull(self.top)
+        for name, why in ignored.too_large(bounded, free):
             self._leave_out(entry := Path(name), why)
             del surveys[entry]
             for part in (path for path in always if path.is_relative_to(entry)):
