@@ -178,7 +178,7 @@ def test_a_detached_run_goes_by_its_own_shell_and_not_the_daemons(agent, model, 
             (theirs,) = other.roots()
             (ours,) = collector.roots()
         finally:
-            agent.cli("daemon", "stop")
+            agent.cli("service", "stop")
     assert {span.attributes["gen_ai.conversation.id"] for span in collector.spans} == {"a"}
     assert (ours.trace, theirs.parent) == ("a" * 32, "")
     assert {headers["x-key"] for headers in collector.headers} == {"first"}
