@@ -17,6 +17,7 @@ from treadle.settings.options import (
     MOST_ATTEMPTS,
     NO_CAP,
     Options,
+    apply_no_until,
     merged,
     validate_options,
 )
@@ -198,11 +199,7 @@ start_flags = flags(session_flags, run_flags, detach_flag, json_lines_flag)
 def options_from(values: dict[str, Any]) -> Options:
     """Gives the options that flags set. A repeatable flag that was left out is an empty tuple."""
     given = {name: value for name, value in values.items() if value != ()}
-    if given.pop("no_until", False):
-        if "until" in given:
-            raise UsageError("--until and --no-until contradict each other", "Give one of them.")
-        given["until"] = []
-    return validate_options(given, "the flags")
+    return validate_options(apply_no_until(given), "the flags")
 
 
 def spec_under(path: str | None, values: dict[str, Any]) -> Spec:

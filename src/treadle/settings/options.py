@@ -123,6 +123,16 @@ class Preparation(Value, frozen=True):
 PREPARATION = Option[Preparation]("preparation", Survives.CHILD | Survives.ATTEMPT)
 
 
+def apply_no_until(values: dict[str, Any]) -> dict[str, Any]:
+    """Turns the `no_until` of a flag or a form into an empty `until`, which hides the config's."""
+    given = dict(values)
+    if given.pop("no_until", False):
+        if given.get("until") is not None:
+            raise UsageError("--until and --no-until contradict each other", "Give one of them.")
+        given["until"] = []
+    return given
+
+
 def validate_options(values: Mapping[str, Any], source: str) -> Options:
     """Checks the options, and drops those that are None."""
     return checked({k: v for k, v in values.items() if v is not None}, Options, source)

@@ -5,7 +5,6 @@ import re
 from html import unescape
 
 import pytest
-from msgspec.structs import replace
 
 from treadle.cli.loops import add as loop_add
 from treadle.cli.recipes import add as recipe_add
@@ -44,8 +43,6 @@ async def test_the_report_takes_a_time_of_day(daemon):
 def test_the_forms_have_a_field_for_each_flag():
     # A spec and a directory are other ways to give the same, and the rest are of the terminal.
     others = {"as_json", "yes", "stdin", "spec", "directory", "every", "cron", "webhook"}
-    # Only the command line turns the project's check off. The form keeps that, as tested below.
-    others.add("no_until")
     assert {flag.name for flag in loop_add.params} - others <= {*loop_form.NAMES, "name"}
     offered = {*recipes.NAMES, *(field.name for field in loop_form.OPTION_FIELDS)}
     assert {flag.name for flag in recipe_add.params} - others - offered == {
@@ -118,11 +115,12 @@ async def test_an_action_is_refused_once_its_loop_has_changed(shown, daemon):
     assert (await daemon.get("/api/loops/a"))["last"] is None
 
 
-async def test_saving_a_loop_keeps_its_check_switched_off(shown, daemon):
-    loop = await operations.definition_of(daemon.runtime, "a")
-    await operations.remove(daemon.runtime, "a")
-    await operations.add(daemon.runtime, replace(loop, options={**loop.options, "until": []}))
-    save = await shown()
-    assert (await save(prompt="Look again."))[0] == 200
-    loop = await operations.definition_of(daemon.runtime, "a")
-    assert loop.prompt == "Look again." and list(loop.options["until"]) == []
+async def test_the_form_switches_the_projects_check_off_and_on(shown, daemon):
+    async def until_after(**changed):
+        assert (await (await shown())(**changed))[0] == 200
+        return (await operations.definition_of(daemon.runtime, "a")).options.get("until")
+
+    assert list(await until_after(no_until="yes")) == []
+    assert list(await until_after(prompt="Look again.")) == []
+    assert await until_after(no_until="") is None
+    assert (await (await shown())(no_until="yes", until="true"))[0] == 400

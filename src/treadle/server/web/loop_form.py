@@ -75,6 +75,7 @@ FIRING_FIELDS = (
 OPTION_GROUPS = {
     "Checks": (
         Field("until", "Checks", "lines", "Commands that have to succeed, one on each line"),
+        Field("no_until", "Run no check, not even the project's", "tick"),
         Field("goal", "Goal", "text", "What a judge has to find met"),
         Field("protect", "Protected files", "lines", "One glob on each line"),
         Field("schema", "Schema of the answer", "json", "A JSON Schema"),
@@ -150,6 +151,7 @@ def values_of(loop: Loop) -> Values:
     """Returns what a loop's form shows."""
     own = {field.name: _shown(field, getattr(loop, field.name)) for field in OWN_FIELDS}
     options = {field.name: _shown(field, loop.options.get(field.name)) for field in OPTION_FIELDS}
+    options["no_until"] = "yes" if loop.options.get("until") in ([], ()) else ""
     return {**own, **options, **trigger_values(loop.trigger)}
 
 
@@ -229,6 +231,8 @@ def _with_fields(loop: Loop, values: Values, names: set[str]) -> Loop:
         own["cwd"] = loop.cwd if in_session else absolute(own["cwd"] or "")
     if "daily_cost" in own:
         own["daily_cost"] = daily_cost_in(values)
+    # Both fields set one option.
+    names = names | {"until"} if "no_until" in names else names
     kept = {name: value for name, value in loop.options.items() if name not in names}
     given = options_in({name: value for name, value in values.items() if name in names})
     if "model" in names and "model" in loop.options:
@@ -240,7 +244,7 @@ def _with_fields(loop: Loop, values: Values, names: set[str]) -> Loop:
 
 def options_in(values: Values) -> opt.Options:
     given = {field.name: _read(field, values) for field in OPTION_FIELDS}
-    return opt.validate_options(given, "the form")
+    return opt.validate_options(opt.apply_no_until(given), "the form")
 
 
 def daily_cost_in(values: Values) -> float | None:
